@@ -1,32 +1,78 @@
-//! A recording, and the reports made from it.
+//! A recording, and the reports, exports, comparisons and bundles made from it.
 //!
 //! Chance never passes a checksum, so an input without the file's header is one chunk's contents.
 
+use std::time::Duration;
+
 use prost::Message;
-use safeprof_recording::Profile;
 use safeprof_recording::framing::{CHUNK_MARKER, Encoder, MAGIC, file_header};
 use safeprof_recording::records::Chunk;
-use safeprof_report::{Format, Selection, render};
+use safeprof_recording::{Chunks, Profile};
+use safeprof_report::diff::{self, Diff};
+use safeprof_report::redact::{Pseudonyms, Redactor};
+use safeprof_report::{Filter, Format, Selection, html, render};
 
 const SAMPLE: &[u8] = include_bytes!("../../tests/formats/recording-1.data");
 
 pub fn read(bytes: &[u8]) -> String {
-    let framed = Chunk::decode(bytes)
-        .ok()
-        .filter(|_| !bytes.starts_with(&MAGIC))
-        .map(|chunk| [file_header(), Encoder::new().unwrap().encode(&chunk).unwrap()].concat());
-    let Ok(profile) = Profile::read(framed.as_deref().unwrap_or(bytes)) else {
+    let chunk = Chunk::decode(bytes).ok().filter(|_| !bytes.starts_with(&MAGIC));
+    let file = chunk.map_or_else(|| bytes.to_vec(), |chunk| file_of([chunk]));
+    let Ok(mut profile) = Profile::read(&file[..]) else {
         return String::new();
     };
-    let report = |format| {
-        let mut out = Vec::new();
-        render(&profile, &Selection::all(&profile), format, &mut out).unwrap();
-        out
-    };
-    serde_json::from_slice::<serde_json::Value>(&report(Format::Json)).unwrap();
-    let text = String::from_utf8([Format::Text, Format::Folded].map(report).concat()).unwrap();
+    let all = Selection::all(&profile);
+    let text = [Format::Text, Format::Folded].map(|it| report(&profile, &all, it)).concat();
+    let text = String::from_utf8(text).unwrap();
     assert!(!text.contains(|it: char| it.is_control() && it != '\n'), "{text:?}");
+    // One of these for each input, since all together would be slow.
+    match bytes.len() % 8 {
+        0 => assert_is_json(&report(&profile, &all, Format::Json)),
+        1 => assert_is_json(&report(&profile, &all, Format::Firefox)),
+        2 => assert!(!html::data(&profile, &all).unwrap().contains('<')),
+        3 => drop(report(&profile, &all, Format::Svg)),
+        4 => drop(report(&profile, &all, Format::Pprof)),
+        5 => compare_with_redacted(&profile, &file),
+        _ => narrow(&mut profile),
+    }
     text
+}
+
+fn report(profile: &Profile, selection: &Selection, format: Format) -> Vec<u8> {
+    let mut out = Vec::new();
+    render(profile, selection, format, &mut out).unwrap();
+    out
+}
+
+fn assert_is_json(bytes: &[u8]) {
+    serde_json::from_slice::<serde_json::Value>(bytes).unwrap();
+}
+
+fn compare_with_redacted(profile: &Profile, file: &[u8]) {
+    let pseudonyms = Pseudonyms::new(b"key");
+    let mut redactor = Redactor::new(&pseudonyms);
+    let chunks = Chunks::open(file).unwrap().map(|chunk| redactor.chunk(chunk.unwrap()));
+    let redacted = Profile::read(&file_of(chunks)[..]).unwrap();
+    assert_eq!(redacted.samples.len(), profile.samples.len());
+    let (before, after) = (Selection::all(profile), Selection::all(&redacted));
+    let sides = [(profile, &before), (&redacted, &after)];
+    let comparison = Diff::new(sides, before.first_analysis(profile), None);
+    for format in [diff::Format::Text, diff::Format::Json, diff::Format::Svg] {
+        comparison.render(format, &mut std::io::sink()).unwrap();
+    }
+}
+
+fn narrow(profile: &mut Profile) {
+    let from = Some(Duration::from_millis(100));
+    let filter = Filter { focus: Some("*".into()), from, ..Filter::default() };
+    filter.narrow_readings(profile);
+    let selection = Selection::narrowed(profile, &filter);
+    assert_is_json(&report(profile, &selection, Format::Json));
+}
+
+fn file_of(chunks: impl IntoIterator<Item = Chunk>) -> Vec<u8> {
+    let mut encoder = Encoder::new().unwrap();
+    let framed = chunks.into_iter().flat_map(|chunk| encoder.encode(&chunk).unwrap());
+    file_header().into_iter().chain(framed).collect()
 }
 
 /// The sample, and its chunks as one. Batches cannot be joined, so that has only the first.
