@@ -1,37 +1,19 @@
 //! The front end: all that takes a path, a name or a terminal, done with the user's own rights.
 
-mod accounts;
-mod audit;
 mod broker;
-mod bundle;
-mod cgroup_path;
 mod cli;
-mod collect;
+mod commands;
 mod console;
-mod container;
-mod diff;
-mod doctor;
-mod explain;
-mod family;
-mod faults;
-mod generate;
-mod host_events;
+mod diagnostics;
+mod host;
 mod inbox;
-mod invoker;
-mod kernel;
 mod launch;
-mod lease;
-mod obstacles;
-mod policy;
-mod procfs;
+mod recordings;
 mod remote;
-mod report;
-mod restore;
-mod setup;
 mod supervisor;
 mod symbol_reader;
 mod sys;
-mod view;
+mod target;
 
 use std::process::ExitCode;
 
@@ -39,10 +21,12 @@ use safeprof_protocol::Diagnostic;
 use safeprof_supervisor::scheduling::{Cpus, step_aside};
 
 use crate::cli::Action;
-use crate::launch::Exit;
+use crate::commands::{
+    audit, bundle, collect, diff, doctor, explain, generate, lease, policy, report, restore, setup,
+    status, stop, view,
+};
+use crate::launch::{Exit, REFUSED};
 
-/// Of `collect` and `lease`, whose other statuses are the command's.
-const REFUSED: u8 = 125;
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
@@ -71,8 +55,8 @@ fn main() -> ExitCode {
         Action::View(options) => plain(view::run(&options)),
         Action::Diff(options) => plain(diff::run(&options)),
         Action::Bundle(options) => plain(bundle::run(&options)),
-        Action::Status { json } => plain(remote::status(json)),
-        Action::Stop { id } => plain(remote::stop(id)),
+        Action::Status { json } => plain(status::run(json)),
+        Action::Stop { id } => plain(stop::run(id)),
         Action::Doctor { json } => match doctor::run(json) {
             Ok(false) => ExitCode::from(FAILED),
             outcome => plain(outcome.map(drop)),

@@ -3,7 +3,7 @@
 use std::io::{self, PipeReader, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
@@ -16,11 +16,10 @@ use safeprof_protocol::{
     Channel, ChannelError, Code, Diagnostic, FINGERPRINT, Received, printable, socket_pair,
 };
 
-use crate::faults::{self, system_call_failed};
-use crate::{console, launch, setup};
-
-pub const PROGRAM: &str = "safeprof-supervisor";
-pub const WORKER: &str = "safeprof-worker";
+use crate::console;
+use crate::diagnostics::{faults, system_call_failed};
+use crate::host::installation::{SUPERVISOR, beside_us, privileged_folder};
+use crate::host::orphans::spawn_our_own;
 
 /// Until sampling begins, silence endangers nothing, and a cold disk may be its cause.
 const SET_UP_PATIENCE: Duration = Duration::from_secs(20);
@@ -61,7 +60,7 @@ pub enum Loss {
 impl Supervisor {
     /// The installed one if this user may run it, or else the one beside this program.
     pub fn start() -> Result<Self, Diagnostic> {
-        let installed = setup::folder().join(PROGRAM);
+        let installed = privileged_folder().join(SUPERVISOR);
         if !geteuid().is_root() && access(&installed, AccessFlags::X_OK).is_ok() {
             match Self::start_program(&installed) {
                 Ok(supervisor) => return Ok(supervisor),
@@ -71,7 +70,7 @@ impl Supervisor {
                 ),
             }
         }
-        Self::start_program(&beside_us(PROGRAM)?)
+        Self::start_program(&beside_us(SUPERVISOR)?)
     }
 
     fn start_program(program: &Path) -> Result<Self, Diagnostic> {
@@ -108,7 +107,7 @@ impl Supervisor {
         fcntl_setfl(&log, OFlags::NONBLOCK)?;
         let mut command = std::process::Command::new(program);
         command.env_clear().stdin(theirs).stdout(Stdio::null()).stderr(log_input);
-        let child = launch::spawn_our_own(&mut command)?;
+        let child = spawn_our_own(&mut command)?;
         let (patience, silence) = (SET_UP_PATIENCE, Duration::ZERO);
         Ok(Self {
             child,
@@ -235,11 +234,4 @@ impl Loss {
             }
         }
     }
-}
-
-pub fn beside_us(name: &str) -> Result<PathBuf, Diagnostic> {
-    let us = std::env::current_exe().map_err(|error| {
-        Diagnostic::new(Code::ProcUnusable, format!("cannot read /proc/self/exe: {error}"))
-    })?;
-    Ok(us.with_file_name(name))
 }

@@ -13,8 +13,8 @@ use safeprof_protocol::naming::{Question, Reply};
 use safeprof_protocol::worker::{Order, Report};
 use safeprof_protocol::{Channel, ChannelError, Code, Diagnostic, socket_pair};
 
-use crate::launch::spawn_our_own;
-use crate::supervisor::{WORKER, beside_us};
+use crate::host::installation::{WORKER, beside_us};
+use crate::host::orphans::spawn_our_own;
 use crate::sys;
 
 const MEMORY_BYTES: u64 = 2 << 30;

@@ -1,6 +1,6 @@
 //! The text of `/proc` and sysfs, in which a target chooses names and paths.
 
-#[path = "../../src/procfs.rs"]
+#[path = "../../src/host/procfs.rs"]
 #[allow(dead_code)]
 mod procfs;
 

@@ -24,8 +24,8 @@ use safeprof_protocol::{Channel, TaskId};
 pub use self::debug_files::Wanted;
 pub use self::files::{Files, open_program};
 use self::runtimes::Writers;
-use crate::collect::Target;
-use crate::procfs::Process;
+use crate::host::procfs::Process;
+use crate::target::Target;
 
 /// What a worker has said that needs no answer.
 pub enum News {

@@ -12,7 +12,7 @@ use safeprof_protocol::broker::Unavailable;
 use super::files::{as_path, open_regular};
 use super::root::Root;
 use super::unavailable;
-use crate::procfs::{self, Process};
+use crate::host::procfs::{self, Process};
 
 /// A root that is held keeps its file system from being unmounted, so few are.
 const MAX_REMEMBERED: usize = 16;

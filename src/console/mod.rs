@@ -1,22 +1,23 @@
 //! Standard error, which safeprof shares with the command. A failed write is never an error.
 
 mod progress;
-mod status_line;
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::process::getpgrp;
+use rustix::termios::{LocalModes, tcgetattr, tcgetpgrp, tcgetwinsize};
 use safeprof_protocol::{Code, Diagnostic, Severity};
 use tracing::Level;
 use tracing_subscriber::fmt::time::Uptime;
 
 pub use self::progress::Progress;
-pub use self::status_line::{StatusLine, give_back_last_row};
 use crate::cli::Volume;
-use crate::container;
+use crate::host::container;
 
 pub const MAX_DESCRIPTION_CHARACTERS: usize = 1000;
+const MIN_ROWS: u16 = 5;
 
 static QUIET: AtomicBool = AtomicBool::new(false);
 
@@ -51,8 +52,18 @@ pub fn diagnose(diagnostic: &Diagnostic) {
 }
 
 /// In one call, so that the command's output cannot land in the middle.
-fn write(text: &str) {
+pub fn write(text: &str) {
     let _ = io::stderr().write_all(text.as_bytes());
+}
+
+/// Rows and columns. Nothing for a background job, or under a program that has the whole screen.
+pub fn usable_size() -> Option<(u16, u16)> {
+    let terminal = io::stderr();
+    let is_ours = std::env::var_os("TERM")? != "dumb"
+        && tcgetpgrp(&terminal).ok()? == getpgrp()
+        && tcgetattr(&terminal).ok()?.local_modes.contains(LocalModes::ICANON);
+    let size = tcgetwinsize(&terminal).ok()?;
+    (is_ours && size.ws_row >= MIN_ROWS).then_some((size.ws_row, size.ws_col))
 }
 
 /// Writes a result to standard output.

@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 use safeprof_policy::units::format_size;
 use safeprof_protocol::printable;
 
-use super::status_line::usable_size;
-use super::write;
+use super::{usable_size, write};
 
 const PATIENCE: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
@@ -40,7 +39,7 @@ impl Progress {
                 std::thread::sleep(TICK);
             }
         };
-        if usable_size().is_some() && std::env::var_os("TERM").is_some_and(|name| name != "dumb") {
+        if usable_size().is_some() {
             let _ = std::thread::Builder::new().spawn(show);
         }
         progress

@@ -1,9 +1,8 @@
 //! Runs a command so that it cannot tell that safeprof is there.
 
-mod orphans;
 mod parked;
-mod program;
 mod signals;
+mod status_line;
 mod witness;
 
 use std::ffi::OsString;
@@ -16,15 +15,16 @@ use nix::unistd::{dup2_stdin, dup2_stdout, getpid, getsid};
 use safeprof_protocol::Diagnostic;
 use safeprof_supervisor::scheduling::{Cpus, step_aside};
 
-pub use self::orphans::spawn_our_own;
 use self::parked::Account;
 pub use self::parked::Parked;
-pub use self::program::{find as find_program, protection};
 pub use self::signals::Signalled;
-pub use self::witness::Witness;
-use crate::console::StatusLine;
-use crate::faults::system_call_failed;
+pub use self::status_line::StatusLine;
+use self::witness::Witness;
+use crate::diagnostics::system_call_failed;
 use crate::sys;
+
+/// The exit status of `collect` and `lease` where safeprof fails. All others are the command's.
+pub const REFUSED: u8 = 125;
 
 /// How a command ended.
 #[derive(Clone, Copy)]

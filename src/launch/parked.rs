@@ -9,9 +9,10 @@ use nix::sys::signal::SigSet;
 use nix::unistd::{Gid, User, execvpe, geteuid, setgid, setgroups, setuid};
 use safeprof_protocol::{Code, Diagnostic, TaskId};
 
-use super::program;
-use crate::faults::system_call_failed;
-use crate::{REFUSED, accounts, sys};
+use super::REFUSED;
+use crate::diagnostics::system_call_failed;
+use crate::host::{accounts, program};
+use crate::sys;
 
 const NOT_RUNNABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;

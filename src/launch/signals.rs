@@ -13,9 +13,9 @@ use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithOrigin;
 use signal_hook::low_level::siginfo::{Cause, Origin};
 
-use super::{Exit, Witness, orphans};
-use crate::console::StatusLine;
-use crate::{REFUSED, sys};
+use super::{Exit, REFUSED, StatusLine, Witness};
+use crate::host::orphans;
+use crate::sys;
 
 const STOPPING: [i32; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 const ENDING: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];

@@ -16,7 +16,9 @@ use nix::unistd::Pid;
 use safeprof_protocol::{Channel, socket_pair};
 use safeprof_supervisor::scheduling::{Cpus, step_aside};
 
-use crate::{console, procfs, sys};
+use super::status_line::give_back_last_row;
+use crate::host::procfs;
+use crate::sys;
 
 /// A service manager signals its processes one after another.
 const PATIENCE: Duration = Duration::from_millis(50);
@@ -85,6 +87,6 @@ fn serve(socket: OwnedFd, cpus: Cpus) -> io::Result<()> {
             Err(_) => break,
         }
     }
-    row.into_iter().for_each(console::give_back_last_row);
+    row.into_iter().for_each(give_back_last_row);
     Ok(())
 }

@@ -13,7 +13,7 @@ use safeprof_protocol::{MAX_MESSAGE_BYTES, TaskId};
 
 use super::doors::{address, new_socket};
 use super::{ANSWER_PATIENCE, NAME_PREFIX, STATUS_DOOR, Status};
-use crate::procfs;
+use crate::host::procfs;
 
 /// Each takes a descriptor while it is asked.
 const MAX_COLLECTIONS: usize = 512;

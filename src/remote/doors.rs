@@ -10,7 +10,7 @@ use rustix::net::{
 };
 
 use super::{NAME_PREFIX, STATUS_DOOR, STOP_DOOR, Status};
-use crate::{invoker, procfs};
+use crate::host::{invoker, procfs};
 
 /// For each door and interval, so that a stranger who keeps knocking costs next to nothing.
 const MAX_CALLERS: usize = 16;

@@ -1,0 +1,138 @@
+//! The options of `collect`.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{EnumValueParser, PathBufValueParser, PossibleValue, TypedValueParser};
+use clap::{ArgGroup, Args, ValueEnum};
+use safeprof_policy::units::{UnitError, parse_frequency, parse_size, parse_time};
+use safeprof_policy::{Budget, limits};
+use safeprof_protocol::TaskId;
+
+use super::{Analysis, DEFAULT_RECORDING, Pattern, Volume, folder, pid};
+
+const RUNNING_TARGETS: [&str; 4] = ["pid", "cgroup", "container", "all"];
+
+#[derive(Args)]
+#[command(group(ArgGroup::new("target").required(true)))]
+#[command(override_usage = "safeprof collect [OPTIONS] -- COMMAND...\n       \
+    safeprof collect [OPTIONS] (--pid PID | --cgroup PATH | --container NAME | --all)")]
+pub struct Collect {
+    /// The command to launch and profile, with all that it starts
+    #[arg(group = "target", trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+    /// Profile running processes, with all their threads and descendants
+    #[arg(short, long, group = "target", value_delimiter = ',', value_parser = pid)]
+    pub pid: Vec<TaskId>,
+    /// Profile a cgroup (root, or by policy)
+    #[arg(long, group = "target", value_name = "PATH")]
+    pub cgroup: Option<PathBuf>,
+    /// Profile a container of Docker, Podman, Kubernetes or runc, from the host (root, or by policy)
+    #[arg(long, group = "target", value_name = "NAME|ID")]
+    pub container: Option<String>,
+    /// Profile the whole system (root only)
+    #[arg(long, group = "target")]
+    pub all: bool,
+
+    /// Where to record; a file that is there is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    pub output: PathBuf,
+    /// The most that profiling may cost, from 0.1% to 100%
+    #[arg(long, value_name = "PCT", default_value = "5%")]
+    pub max_overhead: Budget,
+    /// The size of the recording at which sampling ends, from 64K to 4G
+    #[arg(long, value_name = "SIZE", default_value = "256M", value_parser = file_size)]
+    pub max_size: u64,
+    /// The worker's memory, from 32M to 64G
+    #[arg(long, value_name = "SIZE", default_value = "512M", value_parser = memory_size)]
+    pub max_memory: u64,
+    /// The most samples for a second of CPU time, up to 4000 [default: 997; 199 on PREEMPT_RT]
+    #[arg(short = 'F', long, value_name = "HZ", value_parser = parse_frequency)]
+    pub frequency: Option<u32>,
+    /// How much of the stack a sample copies, from 1K to 32K [default: 32K; 8K on PREEMPT_RT]
+    #[arg(long, value_name = "SIZE", value_parser = stack_size)]
+    pub stack_copy: Option<u32>,
+    /// Finish the recording after this long, such as 30s or 2m; the target runs on
+    #[arg(short, long, value_name = "TIME", value_parser = duration)]
+    pub duration: Option<Duration>,
+    /// Wait this long before sampling
+    #[arg(long, value_name = "TIME", value_parser = delay)]
+    pub delay: Option<Duration>,
+    /// What triggers a sample [default: cycles where a PMU works]
+    #[arg(long, ignore_case = true)]
+    pub event: Option<Event>,
+    /// What the events are attached to [default: task]
+    #[arg(long, ignore_case = true, conflicts_with_all = RUNNING_TARGETS)]
+    pub scope: Option<Scope>,
+    /// What to find out; several can be combined
+    #[arg(long, value_name = "KIND", value_delimiter = ',', default_value = "cpu", value_parser = Trimmed(EnumValueParser::<Analysis>::new()), ignore_case = true)]
+    #[arg(requires_if("calls", "count_calls"))]
+    pub analysis: Vec<Analysis>,
+    /// Count the calls of functions, with * and ? as wildcards; this patches the target's code (root, or by policy)
+    #[arg(long, value_name = "[MODULE:]FUNCTION")]
+    pub count_calls: Vec<Pattern>,
+    /// Launch the command as this user (root only)
+    #[arg(long, value_name = "NAME", conflicts_with_all = RUNNING_TARGETS)]
+    pub user: Option<String>,
+    /// Also look for separate debug files here
+    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(folder))]
+    pub debug_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub volume: Volume,
+}
+
+/// Lets a list have spaces after its commas.
+#[derive(Clone)]
+struct Trimmed<Parser>(Parser);
+
+impl<Parser: TypedValueParser> TypedValueParser for Trimmed<Parser> {
+    type Value = Parser::Value;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        self.0.parse_ref(command, argument, value.to_str().map_or(value, |it| it.trim().as_ref()))
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        self.0.possible_values()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Event {
+    Cycles,
+    CpuClock,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Scope {
+    /// Each thread; needs no privilege
+    Task,
+    /// A new cgroup around the command; cheaper with many threads (root, or by policy)
+    Cgroup,
+}
+
+fn file_size(text: &str) -> Result<u64, UnitError> {
+    parse_size(text, limits::FILE_BYTES)
+}
+
+fn memory_size(text: &str) -> Result<u64, UnitError> {
+    parse_size(text, limits::WORKER_MEMORY_BYTES)
+}
+
+fn stack_size(text: &str) -> Result<u32, UnitError> {
+    parse_size(text, 1 << 10..=limits::MAX_STACK_COPY_BYTES.into()).map(|bytes| bytes as u32)
+}
+
+fn duration(text: &str) -> Result<Duration, UnitError> {
+    parse_time(text, Duration::from_millis(1)..=limits::MAX_TIME)
+}
+
+fn delay(text: &str) -> Result<Duration, UnitError> {
+    parse_time(text, Duration::ZERO..=limits::MAX_TIME)
+}

@@ -1,0 +1,145 @@
+//! The command line. Values are checked against their limits here, before anything starts.
+
+mod admin;
+mod collect;
+mod pattern;
+mod period;
+mod reading;
+
+use std::path::PathBuf;
+
+use clap::builder::{PathBufValueParser, TypedValueParser};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use safeprof_protocol::TaskId;
+
+pub use self::admin::{Audit, Lease, Policy, Setup, SetupLevel};
+pub use self::collect::{Collect, Event, Scope};
+pub use self::pattern::Pattern;
+pub use self::reading::{Basis, Bundle, Diff, DiffFormat, Filters, Format, Report, View};
+
+pub const DEFAULT_RECORDING: &str = "safeprof.data";
+
+/// A Linux profiler that is safe to run on a machine that matters
+#[derive(Parser)]
+#[command(name = "safeprof", version, after_help = "Start with: safeprof collect -- COMMAND")]
+struct CommandLine {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Record a profile, within a limit on what that may cost
+    Collect(Collect),
+    /// Show a recording
+    Report(Report),
+    /// Show a recording in a browser, also while it grows
+    View(View),
+    /// Show what got slower or faster between two recordings
+    Diff(Diff),
+    /// Pack a recording for a bug report, with your names replaced
+    Bundle(Bundle),
+    /// List the collections that run, with what they have cost so far
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Finish a collection, and leave its target running
+    Stop {
+        /// As safeprof status shows it; needed only if several run
+        #[arg(value_parser = collection)]
+        id: Option<TaskId>,
+    },
+    /// Find out what you can profile here, and what stands in the way
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Let a group profile with more privilege (root only)
+    Setup(Setup),
+    /// Run another profiler with the host settings that it wants, and restore them
+    Lease(Lease),
+    /// Undo what a killed safeprof has left changed
+    Restore,
+    /// Check the admin's policy, or show what it allows
+    #[command(subcommand)]
+    Policy(Policy),
+    /// Show who has profiled what
+    Audit(Audit),
+    /// Write the manual pages, or completions for a shell
+    #[command(subcommand)]
+    Generate(Generate),
+    /// Explain a diagnostic code, or list them all
+    Explain {
+        /// The word in square brackets, such as target-idle
+        code: Option<String>,
+    },
+}
+
+#[derive(Args, Clone, Copy, Default)]
+pub struct Volume {
+    /// Print only warnings and errors
+    #[arg(short, long, conflicts_with = "verbose")]
+    pub quiet: bool,
+    /// Print the logs of safeprof's processes
+    #[arg(short, long)]
+    pub verbose: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Analysis {
+    /// Where CPU time goes
+    Cpu,
+    /// Time off the CPU: sleeping, on a disk, on locks, and waiting for a CPU
+    Wait,
+    /// Reads and writes, the waits for them, and what the disks do
+    Io,
+    /// What makes memory resident, and whether it stays
+    Memory,
+    /// Instructions per cycle, cache and branch misses, and the top-down split
+    Microarch,
+    /// What --count-calls has counted
+    Calls,
+}
+
+#[derive(Subcommand)]
+pub enum Generate {
+    /// Write a manual page for each command
+    Man {
+        /// A folder that exists
+        #[arg(value_parser = PathBufValueParser::new().try_map(folder))]
+        folder: PathBuf,
+    },
+    /// Print completions
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+pub fn definition() -> clap::Command {
+    CommandLine::command()
+}
+
+pub fn parse() -> Result<Action, clap::Error> {
+    CommandLine::try_parse().map(|line| line.action)
+}
+
+/// Whether exit statuses other than 125 belong to a command, even if the line cannot be parsed.
+pub fn wraps_a_command() -> bool {
+    std::env::args_os().nth(1).is_some_and(|action| action == "collect" || action == "lease")
+}
+
+fn pid(text: &str) -> Result<TaskId, &'static str> {
+    text.trim().parse().ok().and_then(TaskId::new).ok_or("expected a process id, such as 4121")
+}
+
+fn folder(path: PathBuf) -> std::io::Result<PathBuf> {
+    path.read_dir().map(|_| path)
+}
+
+fn collection(text: &str) -> Result<TaskId, &'static str> {
+    pid(text).map_err(|_| "expected an id that safeprof status shows")
+}

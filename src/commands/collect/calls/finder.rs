@@ -1,0 +1,141 @@
+//! Finds the functions that `--count-calls` names, in the target's programs and libraries.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use safeprof_protocol::naming::{Question, Reply};
+use safeprof_protocol::{Diagnostic, TaskId};
+use safeprof_recording::records::Probe;
+
+use crate::broker::{Files, open_program};
+use crate::cli::Pattern;
+use crate::symbol_reader::SymbolReader;
+
+const MAX_FILES: usize = 4096;
+const MAX_REPLIES: usize = 2048;
+const USUAL_FOLDERS: &str =
+    "/usr/local/lib:/usr/lib/ARCH-linux-gnu:/lib/ARCH-linux-gnu:/usr/lib64:/lib64:/usr/lib:/lib";
+
+pub struct Found {
+    /// The patterns that it answers, by their place.
+    pub patterns: Vec<usize>,
+    pub file: Arc<File>,
+    pub offset: u64,
+    pub probe: Probe,
+}
+
+pub struct Finder {
+    patterns: Vec<Pattern>,
+    reader: SymbolReader,
+    /// Devices and inodes.
+    seen: BTreeSet<(u64, u64)>,
+    pub found: Vec<Found>,
+}
+
+impl Finder {
+    pub fn start(patterns: &[Pattern]) -> Result<Self, Diagnostic> {
+        let (patterns, reader) = (patterns.to_vec(), SymbolReader::start()?);
+        Ok(Self { patterns, reader, seen: BTreeSet::new(), found: Vec::new() })
+    }
+
+    /// A module that is named by a path can be probed before it is loaded.
+    pub fn search_named_files(&mut self) {
+        for (index, pattern) in self.patterns.clone().iter().enumerate() {
+            if let Some(file) = pattern.module.as_ref().and_then(|it| open_program(it.as_ref())) {
+                // The path may be a link to a file of another name.
+                self.patterns[index].module = Some(path_of(&file).to_string_lossy().into());
+            }
+        }
+        let paths: Vec<_> =
+            self.patterns.iter().filter_map(Pattern::path).map(PathBuf::from).collect();
+        paths.iter().filter_map(|path| open_program(path)).for_each(|file| drop(self.search(file)));
+    }
+
+    /// With the libraries that it is likely to load. A wrong guess only makes their probes late.
+    pub fn search_program(&mut self, path: &Path) {
+        let mut files = Vec::from_iter(open_program(path));
+        while let Some(file) = files.pop() {
+            files.extend(self.search(file));
+        }
+    }
+
+    pub fn search_process(&mut self, process: TaskId) {
+        let maps = fs::read(format!("/proc/{process}/maps")).unwrap_or_default();
+        let (mut files, mut tried) = (Files::default(), BTreeSet::new());
+        for line in maps.split(|&byte| byte == b'\n') {
+            let fields: Vec<_> = line.splitn(6, |&byte| byte == b' ').collect();
+            if let [_, [_, _, b'x', _], _, _, inode, path] = fields[..]
+                && let Ok(inode @ 1..) = String::from_utf8_lossy(inode).parse()
+                && tried.insert(inode)
+                && let Ok(file) = files.mapped(Some(process), path.trim_ascii_start(), inode)
+            {
+                self.search(file);
+            }
+        }
+    }
+
+    /// Gives the libraries that the file is linked with.
+    pub fn search(&mut self, file: File) -> Vec<File> {
+        let identity = file.metadata().map(|it| (it.dev(), it.ino())).unwrap_or_default();
+        if self.seen.len() >= MAX_FILES || !self.seen.insert(identity) {
+            return Vec::new();
+        }
+        let (path, file, known) = (path_of(&file), Arc::new(file), self.found.len());
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let module = name.trim_end_matches(" (deleted)");
+        let mut libraries = Vec::new();
+        for (index, pattern) in self.patterns.iter().enumerate() {
+            let pattern = match pattern.fits_module(module) {
+                true => pattern.function.clone(),
+                false if index == 0 => String::new(),
+                false => continue,
+            };
+            let asked = self.reader.ask(&Question::Find { pattern }, Some(&file));
+            for _ in asked.iter().flat_map(|()| 0..MAX_REPLIES) {
+                match self.reader.reply() {
+                    Ok(Reply::Function { name: function, address, offset }) => {
+                        match self.found[known..].iter_mut().find(|it| it.offset == offset) {
+                            Some(found) => found.patterns.push(index),
+                            None => self.found.push(Found {
+                                patterns: vec![index],
+                                file: Arc::clone(&file),
+                                offset,
+                                probe: Probe {
+                                    module: module.into(),
+                                    function,
+                                    address,
+                                    ..Probe::default()
+                                },
+                            }),
+                        }
+                    }
+                    Ok(Reply::Library { name, folders }) if index == 0 => {
+                        libraries.extend(library(&name, &folders, &path));
+                    }
+                    Ok(Reply::Library { .. }) => {}
+                    _ => break,
+                }
+            }
+        }
+        libraries
+    }
+}
+
+fn path_of(file: &File) -> PathBuf {
+    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).unwrap_or_default()
+}
+
+fn library(name: &str, its_folders: &str, user: &Path) -> Option<File> {
+    let origin = user.parent()?.to_string_lossy();
+    let folders = [
+        std::env::var("LD_LIBRARY_PATH").unwrap_or_default(),
+        its_folders.replace("${ORIGIN}", &origin).replace("$ORIGIN", &origin),
+        USUAL_FOLDERS.replace("ARCH", std::env::consts::ARCH),
+    ];
+    let mut folders = folders.iter().flat_map(|list| list.split(':')).filter(|it| !it.is_empty());
+    folders.find_map(|folder| open_program(&Path::new(folder).join(name)))
+}

@@ -1,0 +1,147 @@
+//! `--count-calls`: which functions get probes, at the start and as the target loads more.
+
+mod finder;
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+use safeprof_policy::limits::MAX_PROBES;
+use safeprof_protocol::control::Command;
+use safeprof_protocol::{Code, Diagnostic, Severity};
+use safeprof_recording::records::Probe;
+
+use self::finder::Finder;
+pub use self::finder::Found;
+use crate::cli::{self, Pattern};
+use crate::diagnostics::system_call_failed;
+use crate::host::program;
+use crate::supervisor::Supervisor;
+use crate::target::Target;
+
+const MAX_WAITING_FILES: usize = 64;
+const MAX_NAMED: usize = 6;
+
+#[derive(Default)]
+pub struct Calls {
+    unanswered: Vec<Option<Pattern>>,
+    pub unsent: Vec<Found>,
+    names: Vec<String>,
+    /// For the files that the target turns out to map.
+    pub listener: Option<SyncSender<File>>,
+}
+
+impl Calls {
+    /// `tell` hears of the functions that are found later.
+    pub fn find(
+        options: &cli::Collect,
+        target: &Target,
+        tell: impl Fn(Vec<Found>) + Send + 'static,
+    ) -> Result<Self, Diagnostic> {
+        let patterns = &options.count_calls;
+        if patterns.is_empty() || target.family.is_none() {
+            return Ok(Self::default());
+        }
+        let mut finder = Finder::start(patterns)?;
+        finder.search_named_files();
+        match options.command.first() {
+            Some(name) => program::find(name).iter().for_each(|it| finder.search_program(it)),
+            None => target.living(&[]).iter().for_each(|process| finder.search_process(process.id)),
+        }
+        let unsent = std::mem::take(&mut finder.found);
+        if unsent.len() > MAX_PROBES {
+            return Err(too_many(
+                unsent.iter().map(|found| found.probe.function.clone()).collect(),
+            ));
+        }
+        let is_answered = |index| unsent.iter().any(|found| found.patterns.contains(&index));
+        let mut hopeless = patterns
+            .iter()
+            .enumerate()
+            .filter(|(index, it)| it.path().is_some() && !is_answered(*index));
+        if let Some((_, pattern)) = hopeless.next() {
+            return Err(unknown(pattern).severity(Severity::Error));
+        }
+        let listener = Some(
+            keep_searching(finder, tell)
+                .map_err(|error| system_call_failed("start a thread", error))?,
+        );
+        Ok(Self {
+            unanswered: patterns.iter().cloned().map(Some).collect(),
+            unsent,
+            names: Vec::new(),
+            listener,
+        })
+    }
+
+    /// Gives the records of the probes that it has asked for, and whether there was room for all.
+    pub fn send(&mut self, supervisor: &Supervisor, is_late: bool) -> (Vec<Probe>, bool) {
+        let room = MAX_PROBES - self.names.len();
+        let all_fit = self.unsent.len() <= room;
+        let probes =
+            self.unsent.drain(..).take(room).map(|Found { patterns, file, offset, probe }| {
+                supervisor.send(&Command::Count { offset }, &[file.as_fd()]);
+                patterns.into_iter().for_each(|index| self.unanswered[index] = None);
+                self.names.push(probe.function.clone());
+                Probe { id: self.names.len() as u32, is_late, ..probe }
+            });
+        (probes.collect(), all_fit)
+    }
+
+    pub fn note(&self, cost_s: f64) -> Diagnostic {
+        let what = match self.names[..] {
+            [] => "each function, once a library that has it is loaded".into(),
+            _ => listed(self.names.clone()),
+        };
+        let message = format!(
+            "the target's code is patched at {what}; each call costs about {:.1} µs",
+            cost_s * 1e6
+        );
+        Diagnostic::new(Code::ProbesSet, message)
+    }
+
+    pub fn overflow(&self) -> Diagnostic {
+        too_many(self.names.clone()).severity(Severity::Warning)
+    }
+
+    pub fn never_found(&self) -> Vec<Diagnostic> {
+        self.unanswered.iter().flatten().map(unknown).collect()
+    }
+}
+
+fn keep_searching(
+    mut finder: Finder,
+    tell: impl Fn(Vec<Found>) + Send + 'static,
+) -> io::Result<SyncSender<File>> {
+    let (listener, files) = sync_channel(MAX_WAITING_FILES);
+    std::thread::Builder::new().spawn(move || {
+        for file in files {
+            finder.search(file);
+            if !finder.found.is_empty() {
+                tell(std::mem::take(&mut finder.found));
+            }
+        }
+    })?;
+    Ok(listener)
+}
+
+fn listed(mut names: Vec<String>) -> String {
+    names.dedup();
+    let more = names.drain(MAX_NAMED.min(names.len())..).count();
+    names.join(", ") + if more > 0 { " and more" } else { "" }
+}
+
+fn too_many(names: Vec<String>) -> Diagnostic {
+    let message = format!("--count-calls matches more than {MAX_PROBES} functions");
+    Diagnostic::new(Code::ProbesRefused, message).cause(format!("it matches {}", listed(names)))
+}
+
+fn unknown(pattern: &Pattern) -> Diagnostic {
+    let unknown =
+        Diagnostic::new(Code::FunctionUnknown, format!("no function is called {pattern}"));
+    match pattern.path().map(File::open) {
+        Some(Err(error)) => unknown.cause(format!("the file cannot be read: {error}")),
+        _ => unknown,
+    }
+}

@@ -1,0 +1,195 @@
+//! Sees the target's processes die of fatal signals, whatever their parents make of that.
+
+mod connector;
+pub mod summary;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use safeprof_policy::Budget;
+use safeprof_protocol::TaskId;
+use safeprof_recording::limits::MAX_CRASHES;
+use safeprof_recording::records::Crash;
+
+use self::connector::{Connector, Death, Stage};
+use crate::diagnostics::signal_name;
+use crate::host::kernel::Kernel;
+use crate::host::procfs::{self, Process};
+use crate::sys;
+
+/// These are how programs are asked to end.
+const ORDERLY: [i32; 6] =
+    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGPIPE, libc::SIGALRM];
+const MAX_PIDFDS: usize = 256;
+const MAX_REMEMBERED: usize = 4096;
+const MAX_DEATHS_AT_ONCE: usize = 256;
+/// While anyone listens, the kernel builds messages for each task on the host, in about this time.
+const COST_OF_A_TASK: f64 = 1.5e-6;
+/// Of the budget. The controller leaves more than this unspent.
+const LISTENING_SHARE: f64 = 0.1;
+
+pub struct Watch {
+    connector: Option<Connector>,
+    /// The connector works here, even if it is closed for now.
+    has_connector: bool,
+    pidfds: Option<BTreeMap<TaskId, OwnedFd>>,
+    /// The target's processes, the latest last. They stay a while after their end.
+    names: VecDeque<(TaskId, String)>,
+    dying: BTreeMap<TaskId, (TaskId, String)>,
+    reported: Vec<TaskId>,
+    last_host_pid: Option<u32>,
+    has_stopped: bool,
+    /// The host's count of kills for want of memory, at the last look and at the one before.
+    oom_kills: [Option<u64>; 2],
+}
+
+impl Watch {
+    pub fn start(kernel: &Kernel) -> Self {
+        let connector = Connector::subscribe().ok();
+        Self {
+            has_connector: connector.is_some(),
+            connector,
+            pidfds: kernel.has_exit_status_in_pidfds().then(BTreeMap::new),
+            names: VecDeque::new(),
+            dying: BTreeMap::new(),
+            reported: Vec::new(),
+            last_host_pid: last_host_pid(),
+            has_stopped: false,
+            oom_kills: [oom_kills(); 2],
+        }
+    }
+
+    /// After this, no death is a crash.
+    pub fn stop(&mut self) {
+        (self.connector, self.pidfds, self.has_stopped) = (None, None, true);
+    }
+
+    pub fn source(&self) -> Option<&'static str> {
+        let by_pidfd = self.pidfds.is_some().then_some("pidfd");
+        self.has_connector.then_some("proc-connector").or(by_pidfd)
+    }
+
+    /// Readable when there is a death to hear of.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.connector.as_ref().map(AsFd::as_fd)
+    }
+
+    pub fn follow(&mut self, process: &Process) {
+        if self.names.len() >= MAX_REMEMBERED {
+            self.names.pop_front();
+        }
+        self.names.push_back((process.id, process.name.clone()));
+        if let Some(pidfds) = self.pidfds.as_mut().filter(|pidfds| pidfds.len() < MAX_PIDFDS)
+            && let Some(pid) = Pid::from_raw(process.id.as_raw())
+        {
+            pidfds.extend(pidfd_open(pid, PidfdFlags::empty()).map(|pidfd| (process.id, pidfd)));
+        }
+    }
+
+    /// Stops listening while the host starts tasks too fast for the budget. Gives whether it has.
+    pub fn pace(&mut self, elapsed: Duration, budget: Budget) -> bool {
+        let before = std::mem::replace(&mut self.last_host_pid, last_host_pid());
+        // Pids wrap around, and then there is no telling.
+        let Some(tasks) =
+            self.last_host_pid.zip(before).and_then(|(now, then)| now.checked_sub(then))
+        else {
+            return false;
+        };
+        let allowed = LISTENING_SHARE * budget.fraction() * elapsed.as_secs_f64();
+        if f64::from(tasks) * COST_OF_A_TASK > allowed {
+            return self.connector.take().is_some();
+        }
+        if self.has_connector && self.connector.is_none() {
+            self.connector = Connector::subscribe().ok();
+        }
+        false
+    }
+
+    /// The crashes that the connector has told of. `is_targets` knows a process or its parent.
+    pub fn listen(&mut self, is_targets: impl Fn(TaskId) -> bool) -> Vec<Crash> {
+        let messages = std::iter::from_fn(|| self.connector.as_ref()?.next());
+        let deaths: Vec<_> = messages.take(MAX_DEATHS_AT_ONCE).flatten().collect();
+        let mut crashes = Vec::new();
+        for Death { process, parent, stage } in deaths {
+            let is_ours = || {
+                self.dying.contains_key(&process)
+                    || self.pidfds.as_ref().is_some_and(|pidfds| pidfds.contains_key(&process))
+                    || is_targets(process)
+                    || parent.is_some_and(&is_targets)
+            };
+            match stage {
+                Stage::Dying(thread) if self.dying.len() < MAX_CRASHES && is_ours() => {
+                    self.dying.insert(process, (thread, name_of(process)));
+                }
+                Stage::Dead { signal } if ORDERLY.contains(&signal) => {
+                    drop(self.dying.remove(&process))
+                }
+                Stage::Dead { signal } if is_ours() => crashes.extend(self.died(process, signal)),
+                _ => {}
+            }
+        }
+        crashes
+    }
+
+    /// The crashes among the processes that are followed.
+    pub fn look(&mut self) -> Vec<Crash> {
+        let mut ended = Vec::new();
+        self.pidfds.iter_mut().for_each(|pidfds| {
+            pidfds.retain(|&process, pidfd| {
+                sys::exit_status(pidfd.as_fd())
+                    .map(|status| ended.push((process, status)))
+                    .is_none()
+            });
+        });
+        let killed = ended.into_iter().filter(|&(_, status)| libc::WIFSIGNALED(status));
+        let crashes = killed
+            .filter_map(|(process, status)| self.died(process, libc::WTERMSIG(status)))
+            .collect();
+        self.oom_kills = [oom_kills(), self.oom_kills[0]];
+        crashes
+    }
+
+    /// Gives a crash only once, however many sources tell of it.
+    pub fn died(&mut self, process: TaskId, signal: i32) -> Option<Crash> {
+        let dying = self.dying.remove(&process);
+        if ORDERLY.contains(&signal) || self.reported.contains(&process) || !self.has_room() {
+            return None;
+        }
+        self.reported.push(process);
+        let (tid, name) =
+            dying.map_or_else(|| (0, name_of(process)), |(id, name)| (id.get(), name));
+        let earlier = self.names.iter().rfind(|(id, _)| *id == process);
+        Some(Crash {
+            time_ns: procfs::now_ns(),
+            pid: process.get(),
+            tid,
+            process: name,
+            earlier_name: earlier.map(|(_, name)| name.clone()).unwrap_or_default(),
+            signal: signal_name(signal),
+            out_of_memory: signal == libc::SIGKILL && oom_kills() > self.oom_kills[1],
+        })
+    }
+
+    pub fn has_seen_any(&self) -> bool {
+        !self.reported.is_empty()
+    }
+
+    fn has_room(&self) -> bool {
+        !self.has_stopped && self.reported.len() < MAX_CRASHES
+    }
+}
+
+fn name_of(process: TaskId) -> String {
+    Process::read(process).map(|process| process.name).unwrap_or_default()
+}
+
+fn oom_kills() -> Option<u64> {
+    let statistics = std::fs::read_to_string("/proc/vmstat").ok()?;
+    statistics.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok())
+}
+
+fn last_host_pid() -> Option<u32> {
+    std::fs::read_to_string("/proc/loadavg").ok()?.split_whitespace().nth(4)?.parse().ok()
+}

@@ -1,0 +1,57 @@
+//! The lines of a collection's summary that tell of its crashes.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use safeprof_protocol::printable;
+use serde::Deserialize;
+
+use crate::host::orphans::spawn_our_own;
+use crate::sys;
+
+const MAX_SHOWN: usize = 5;
+const MAX_FRAMES: usize = 6;
+/// A larger recording would take more than a few seconds to read.
+const MAX_RECORDING_BYTES: u64 = 32 << 20;
+
+#[derive(Deserialize)]
+struct Report {
+    crashes: Vec<Crash>,
+}
+
+#[derive(Deserialize)]
+struct Crash {
+    pid: u32,
+    process: String,
+    signal: String,
+    last_stack: Vec<String>,
+}
+
+/// Another process reads the recording, since this one may have capabilities.
+pub fn lines(recording: &Path, memory_bytes: u64) -> Vec<String> {
+    let is_small = recording.metadata().is_ok_and(|file| file.len() <= MAX_RECORDING_BYTES);
+    let mut report = Command::new("/proc/self/exe");
+    report.args(["report", "--format", "json", "--"]).arg(recording).stderr(Stdio::null());
+    sys::limit_memory(&mut report, memory_bytes).stdout(Stdio::piped());
+    let run = || spawn_our_own(&mut report).ok()?.wait_with_output().ok();
+    let output = is_small.then(run).flatten();
+    let Some(Report { crashes }) = output.and_then(|it| serde_json::from_slice(&it.stdout).ok())
+    else {
+        return vec!["crash: the report has the last sampled stacks".into()];
+    };
+    let mut lines: Vec<_> = crashes.iter().take(MAX_SHOWN).map(line).collect();
+    if crashes.len() > MAX_SHOWN {
+        lines.push(format!("crash: the report has {} more", crashes.len() - MAX_SHOWN));
+    }
+    lines
+}
+
+fn line(Crash { pid, process, signal, last_stack }: &Crash) -> String {
+    let frames = last_stack.iter().take(MAX_FRAMES).map(String::as_str);
+    let frames: Vec<_> = frames.chain((last_stack.len() > MAX_FRAMES).then_some("…")).collect();
+    let place = match frames[..] {
+        [] => "it was never sampled".into(),
+        _ => format!("last sampled in {}", frames.join(" ← ")),
+    };
+    printable(&format!("crash: {process} (pid {pid}) died of {signal}; {place}")).into_owned()
+}

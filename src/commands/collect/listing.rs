@@ -1,0 +1,53 @@
+//! Tells the supervisor which threads to attach to.
+//!
+//! All are listed before any is attached, since one that is born later inherits its events and would
+//! be sampled twice. One that is born in between may have neither, and only starting over tells.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use safeprof_protocol::TaskId;
+use safeprof_protocol::control::{Command, MAX_THREADS_PER_MESSAGE};
+
+use crate::host::procfs::{self, Process};
+
+/// Only the first attach starts over. A target that is attached again forks too often for that.
+const MAX_FRESH_STARTS: u32 = 3;
+const TIME_FOR_FRESH_STARTS: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Listing {
+    /// `None` between attaches.
+    listed: Option<BTreeSet<TaskId>>,
+    unsent: Vec<TaskId>,
+    fresh_starts: u32,
+    began: Option<Duration>,
+}
+
+impl Listing {
+    /// The answer to the supervisor's next `WantThreads`.
+    pub fn next(&mut self, living: impl Fn() -> Vec<Process>) -> Command {
+        let threads = || -> BTreeSet<TaskId> {
+            living().iter().flat_map(|process| procfs::threads(process.id)).collect()
+        };
+        let is_early =
+            *self.began.get_or_insert_with(procfs::now) + TIME_FOR_FRESH_STARTS > procfs::now();
+        let listed = self.listed.take().unwrap_or_else(|| {
+            let listed = threads();
+            self.unsent = listed.iter().copied().collect();
+            listed
+        });
+        if !self.unsent.is_empty() {
+            self.listed = Some(listed);
+            let count = self.unsent.len().min(MAX_THREADS_PER_MESSAGE);
+            Command::Threads(self.unsent.drain(..count).collect())
+        } else if is_early && self.fresh_starts < MAX_FRESH_STARTS && !threads().is_subset(&listed)
+        {
+            self.fresh_starts += 1;
+            Command::StartOver
+        } else {
+            self.fresh_starts = MAX_FRESH_STARTS;
+            Command::NoMoreThreads
+        }
+    }
+}

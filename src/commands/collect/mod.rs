@@ -1,0 +1,96 @@
+//! `safeprof collect`.
+
+mod calls;
+mod crashes;
+mod distress;
+mod emptiness;
+mod findings;
+mod listing;
+mod observer;
+mod real_time;
+mod recorder;
+mod runtimes;
+mod session;
+mod sharing;
+mod terms;
+mod waits;
+mod workers;
+
+use std::os::fd::AsFd;
+
+use safeprof_policy::{Analyses, Event, Request, limits};
+use safeprof_protocol::Diagnostic;
+use safeprof_protocol::control::Command;
+use safeprof_supervisor::scheduling::Cpus;
+
+use self::calls::Calls;
+use self::recorder::Recorder;
+use self::session::{Message, Session};
+use crate::cli::{self, Analysis};
+use crate::console;
+use crate::diagnostics::system_call_failed;
+use crate::host::kernel::Kernel;
+use crate::inbox::Inbox;
+use crate::launch::{Exit, Stage};
+use crate::supervisor::Supervisor;
+use crate::target::Target;
+
+pub fn run(options: &cli::Collect) -> Result<Exit, Diagnostic> {
+    console::set_volume(options.volume);
+    let kernel = Kernel::running();
+    kernel.check_age()?;
+    let real_time = kernel.is_real_time || real_time::is_planned(&options.command);
+    // The CPUs that we inherited were meant for the command, which may leave us no time on them.
+    let cpus = if real_time && !options.command.is_empty() { Cpus::All } else { Cpus::Inherited };
+    let stage = Stage::set(&options.command, options.user.as_deref(), cpus)?;
+    let inbox = Inbox::new().map_err(|error| system_call_failed("make an eventfd", error))?;
+    let post = inbox.poster();
+    stage.watch(move |signalled| post(Message::Signalled(signalled)))?;
+
+    let target = Target::find(options, stage.parked.as_ref(), &kernel)?;
+    let post = inbox.poster();
+    let calls = Calls::find(options, &target, move |found| post(Message::Found(found)))?;
+    let recorder = Recorder::create(&options.output, options.max_size)?;
+    let supervisor = Supervisor::start()?;
+    let (frequency_hz, stack_copy_bytes) = match kernel.is_real_time {
+        true => (limits::REAL_TIME_FREQUENCY_HZ, limits::REAL_TIME_STACK_COPY_BYTES),
+        false => (limits::DEFAULT_FREQUENCY_HZ, limits::MAX_STACK_COPY_BYTES),
+    };
+    let has = |analysis| options.analysis.contains(&analysis);
+    let analyses = Analyses {
+        cpu: has(Analysis::Cpu),
+        wait: has(Analysis::Wait),
+        io: has(Analysis::Io),
+        memory: has(Analysis::Memory),
+        microarch: has(Analysis::Microarch),
+        calls: !options.count_calls.is_empty(),
+    };
+    // On arm64 a stack also needs the link register, which `/proc` does not show.
+    let sees_whole_waits = || cfg!(target_arch = "x86_64") && observer::sees_kernel_stacks();
+    let request = Request {
+        scope: target.scope,
+        analyses,
+        switch_stacks: analyses.looks_at_waits() && !sees_whole_waits(),
+        disk_requests: analyses.io,
+        eager_worker: runtimes::is_python(&options.command, &target),
+        event: if options.event == Some(cli::Event::CpuClock) || !analyses.cpu {
+            Event::CpuClock
+        } else {
+            Event::Cycles
+        },
+        budget: options.max_overhead,
+        frequency_hz: options.frequency.unwrap_or(frequency_hz),
+        stack_copy_bytes: options.stack_copy.unwrap_or(stack_copy_bytes),
+        kernel_stacks: true,
+        real_time: real_time || real_time::is_running_in(&target),
+        file_bytes: recorder.limit(),
+        worker_memory_bytes: options.max_memory,
+        delay: options.delay.unwrap_or_default(),
+        duration: options.duration,
+    };
+    let (order, verbose) = (target.for_supervisor.clone(), options.volume.verbose);
+    let cgroup = target.cgroup.iter().map(|(folder, _)| folder.as_fd());
+    let descriptors: Vec<_> = [recorder.as_fd()].into_iter().chain(cgroup).collect();
+    supervisor.send(&Command::Collect { request, target: order, verbose }, &descriptors);
+    Session::new(options, request, stage, inbox, target, recorder, calls).run(supervisor)
+}

@@ -1,0 +1,104 @@
+//! What the disks have done, from `/proc/diskstats`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, StatxFlags, statx};
+use safeprof_protocol::TaskId;
+use safeprof_recording::records::Disk;
+
+use crate::host::procfs;
+
+const SECTOR_BYTES: u64 = 512;
+const MAX_DESCRIPTORS_TRIED: usize = 128;
+
+#[derive(Default)]
+pub struct Disks {
+    /// Totals since the boot.
+    totals: BTreeMap<u32, Disk>,
+    /// Bytes written since the first reading.
+    written: BTreeMap<u32, u64>,
+}
+
+impl Disks {
+    /// Those that have been busy since the last call.
+    pub fn read(&mut self) -> Vec<Disk> {
+        let statistics = fs::read_to_string("/proc/diskstats").unwrap_or_default();
+        let mut stretches = Vec::new();
+        for now in statistics.lines().filter_map(|line| parse(line, procfs::now_ns())) {
+            let Some(then) = self.totals.insert(now.device, now.clone()) else { continue };
+            let since = |field: fn(&Disk) -> u64| field(&now).saturating_sub(field(&then));
+            let stretch = Disk {
+                length_ns: since(|it| it.time_ns),
+                requests: since(|it| it.requests),
+                read_bytes: since(|it| it.read_bytes),
+                written_bytes: since(|it| it.written_bytes),
+                busy_ns: since(|it| it.busy_ns),
+                request_ns: since(|it| it.request_ns),
+                ..now.clone()
+            };
+            if stretch.requests + stretch.busy_ns > 0 && whole_disk(now.device) == Some(now.device)
+            {
+                *self.written.entry(now.device).or_default() += stretch.written_bytes;
+                stretches.push(stretch);
+            }
+        }
+        stretches
+    }
+
+    /// Of the disks on which a process has files open for writing, the one that was written to most.
+    pub fn written_by(&self, process: TaskId) -> Option<u32> {
+        let device = |link: &Path| {
+            let link_mode =
+                statx(CWD, link, AtFlags::SYMLINK_NOFOLLOW, StatxFlags::MODE).ok()?.stx_mode;
+            Mode::from_bits_truncate(link_mode.into()).contains(Mode::WUSR).then_some(())?;
+            // A network file system must not be asked.
+            let file = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::TYPE).ok()?;
+            let device = match FileType::from_raw_mode(file.stx_mode.into()) {
+                FileType::BlockDevice => file.stx_rdev_major << 20 | file.stx_rdev_minor,
+                _ => file.stx_dev_major << 20 | file.stx_dev_minor,
+            };
+            self.totals.contains_key(&device).then(|| whole_disk(device))?
+        };
+        let links = fs::read_dir(format!("/proc/{process}/fd")).ok()?.flatten();
+        let devices = links.take(MAX_DESCRIPTORS_TRIED).filter_map(|link| device(&link.path()));
+        devices.max_by_key(|device| self.written.get(device))
+    }
+}
+
+/// The disk that a partition is on, and any other device itself.
+fn whole_disk(device: u32) -> Option<u32> {
+    let folder = format!("/sys/dev/block/{}:{}", device >> 20, device & 0xf_ffff);
+    if !Path::new(&folder).join("partition").exists() {
+        return Some(device);
+    }
+    let parent = fs::read_to_string(format!("{folder}/../dev")).ok()?;
+    let (major, minor) = parent.trim().split_once(':')?;
+    Some(major.parse::<u32>().ok()? << 20 | minor.parse::<u32>().ok()?)
+}
+
+/// The fields are numbered as in the kernel's `iostats.rst`.
+fn parse(line: &str, time_ns: u64) -> Option<Disk> {
+    let mut words = line.split_whitespace();
+    let device = words.next()?.parse::<u32>().ok()? << 20 | words.next()?.parse::<u32>().ok()?;
+    let name = words.next()?.into();
+    let fields: Vec<u64> = words.map_while(|word| word.parse().ok()).collect();
+    let sum = |numbers: &[usize], unit: u64| {
+        numbers
+            .iter()
+            .flat_map(|number| fields.get(number - 1))
+            .fold(0_u64, |sum, it| sum.wrapping_add(it.wrapping_mul(unit)))
+    };
+    Some(Disk {
+        time_ns,
+        length_ns: 0,
+        device,
+        name,
+        requests: sum(&[1, 5, 12, 16], 1),
+        read_bytes: sum(&[3], SECTOR_BYTES),
+        written_bytes: sum(&[7], SECTOR_BYTES),
+        busy_ns: sum(&[10], 1_000_000),
+        request_ns: sum(&[11], 1_000_000),
+    })
+}

@@ -1,0 +1,163 @@
+//! A thread that reads `/proc` now and then, for the analyses of waits, I/O and memory.
+//!
+//! That costs the target nothing, and goes on through gaps. It costs safeprof's own time, so each
+//! chore rests for as long as its share of the budget demands.
+
+mod blocked;
+mod disks;
+mod residents;
+mod threads;
+mod traffic;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use nix::time::ClockId;
+use safeprof_policy::Request;
+use safeprof_protocol::TaskId;
+use safeprof_recording::records::Readings;
+
+pub use self::blocked::{name_of_call, sees_kernel_stacks, sees_stack_of};
+use self::disks::Disks;
+use self::residents::Residents;
+use self::threads::Threads;
+use self::traffic::Traffic;
+use crate::host::procfs::{self, Process};
+use crate::target::Target;
+
+/// A read of a target's memory can hang.
+const STOP_PATIENCE: Duration = Duration::from_millis(500);
+/// The last looks must reach the worker before the supervisor ends the collection.
+const BEFORE_THE_END: Duration = Duration::from_millis(10);
+/// A chore that is due this soon is done at once, which saves a wake-up.
+const SOON: Duration = Duration::from_millis(4);
+
+#[derive(Clone, Default)]
+pub struct Observer(Arc<(Mutex<Shared>, Condvar)>);
+
+#[derive(Default)]
+pub struct Shared {
+    /// The processes that the worker has seen.
+    pub reported: Vec<TaskId>,
+    /// To a new worker.
+    pub socket: Option<OwnedFd>,
+    pub readings: Readings,
+    is_running: bool,
+    must_stop: bool,
+}
+
+/// One chore's timetable.
+struct Pace {
+    period: Duration,
+    share_of_time: f64,
+    due: Duration,
+}
+
+impl Observer {
+    pub fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn start(&self, target: &Arc<Target>, request: Request, start: Duration) -> io::Result<()> {
+        if request.analyses.looks_at_waits() || request.analyses.memory {
+            let (observer, target) = (self.clone(), Arc::clone(target));
+            self.shared().is_running = true;
+            std::thread::Builder::new().spawn(move || {
+                observer.observe(&target, &request, start + request.delay);
+                observer.shared().is_running = false;
+                observer.0.1.notify_all();
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Returns after a last round.
+    pub fn stop(&self) {
+        let mut shared = self.shared();
+        if !std::mem::replace(&mut shared.must_stop, true) {
+            self.0.1.notify_all();
+            drop(self.0.1.wait_timeout_while(shared, STOP_PATIENCE, |shared| shared.is_running));
+        }
+    }
+
+    /// Gives whether to go on.
+    fn rest_until(&self, time: Duration) -> bool {
+        let rest = time.saturating_sub(procfs::now());
+        let woken = self.0.1.wait_timeout_while(self.shared(), rest, |shared| !shared.must_stop);
+        woken.is_ok_and(|(shared, _)| !shared.must_stop)
+    }
+
+    fn observe(&self, target: &Target, request: &Request, begin: Duration) {
+        let analyses = request.analyses;
+        let end =
+            request.duration.map_or(Duration::MAX, |it| begin + it.saturating_sub(BEFORE_THE_END));
+        if !request.delay.is_zero() && !self.rest_until(begin) {
+            return;
+        }
+        // What a process born from then on has done is all ours to count.
+        let launched = Process::us().filter(|_| target.is_launched() && request.delay.is_zero());
+        let began_tick = launched.map_or_else(procfs::tick_now, |us| us.start_time);
+        let pace = |is_wanted: bool, period_ms, share: f64| Pace {
+            period: Duration::from_millis(period_ms),
+            share_of_time: share * request.budget.fraction(),
+            due: if is_wanted { Duration::ZERO } else { Duration::MAX },
+        };
+        let mut paces = [
+            pace(true, if analyses.looks_at_waits() { 40 } else { 100 }, 0.08),
+            pace(analyses.looks_at_waits(), 10, 0.25),
+            pace(analyses.memory, 50, 0.05),
+            pace(analyses.io, 250, 0.1),
+        ];
+        let (mut members, mut threads) = (Vec::new(), Threads::new(request.stack_copy_bytes));
+        let (mut residents, mut disks) = (Residents::new(began_tick), Disks::default());
+        let (mut traffic, mut clock, mut is_last) = (Traffic::new(began_tick), cpu_time(), false);
+        loop {
+            let (mut readings, [listing, looks, memory, io]) = (Readings::default(), &mut paces);
+            let socket = self.shared().socket.take();
+            socket.into_iter().for_each(|socket| threads.connect(socket));
+            listing.run(&mut clock, false, || {
+                let reported = self.shared().reported.clone();
+                members = target.members(&reported);
+                threads.follow(if analyses.looks_at_waits() { &members } else { &[] });
+            });
+            looks.run(&mut clock, is_last, || threads.look(is_last));
+            memory.run(&mut clock, is_last, || readings.residents = residents.read(&members));
+            io.run(&mut clock, is_last, || {
+                readings.disks = disks.read();
+                readings.traffic = traffic.read(&members, &disks);
+            });
+            self.shared().readings.append(readings);
+            if is_last {
+                return;
+            }
+            let due = paces.iter().map(|pace| pace.due).fold(end, Duration::min);
+            is_last = !self.rest_until(due) || due == end;
+        }
+    }
+}
+
+impl Pace {
+    /// `clock` is the thread's CPU time as far as it has been put down to some chore.
+    fn run(&mut self, clock: &mut Duration, is_last: bool, chore: impl FnOnce()) {
+        if self.due == Duration::MAX || !is_last && self.due > procfs::now() + SOON {
+            return;
+        }
+        chore();
+        let before = std::mem::replace(clock, cpu_time());
+        let rest = self.period.max(clock.saturating_sub(before).div_f64(self.share_of_time));
+        // At random, so as not to fall in step with the target.
+        self.due = procfs::now() + rest.mul_f64(0.75 + 0.5 * fastrand::f64());
+    }
+}
+
+fn cpu_time() -> Duration {
+    ClockId::CLOCK_THREAD_CPUTIME_ID.now().map(Duration::from).unwrap_or_default()
+}
+
+/// The number after `key` in a file of lines like `VmRSS:  1200 kB`.
+fn number_in(text: &str, key: &str) -> Option<u64> {
+    let value = text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    value.split_whitespace().next()?.parse().ok()
+}

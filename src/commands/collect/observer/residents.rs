@@ -1,0 +1,69 @@
+//! The resident size of each process, whenever it has changed.
+
+use std::collections::BTreeMap;
+
+use safeprof_protocol::TaskId;
+use safeprof_recording::records::Resident;
+
+use super::number_in;
+use crate::host::procfs::{self, Process};
+
+pub struct Residents {
+    began_tick: u64,
+    known: BTreeMap<TaskId, Known>,
+}
+
+struct Known {
+    /// The kernel's mark, if it is from before the collection.
+    earlier_peak: u64,
+    last: Resident,
+}
+
+impl Residents {
+    pub fn new(began_tick: u64) -> Self {
+        Self { began_tick, known: BTreeMap::new() }
+    }
+
+    pub fn read(&mut self, processes: &[Process]) -> Vec<Resident> {
+        let (mut before, mut changes) = (std::mem::take(&mut self.known), Vec::new());
+        for Process { id, start_time, .. } in processes {
+            let status = procfs::thread_file(*id, *id, "status").unwrap_or_default();
+            let [Some(bytes), Some(mark)] =
+                ["VmRSS", "VmHWM"].map(|key| number_in(&status, key).map(|it| it << 10))
+            else {
+                continue;
+            };
+            let name = status
+                .lines()
+                .next()
+                .and_then(|line| line.strip_prefix("Name:\t"))
+                .unwrap_or_default();
+            let mut known = before.remove(id).unwrap_or_else(|| {
+                let earlier_peak = if *start_time < self.began_tick { mark } else { 0 };
+                Known { earlier_peak, last: Resident::default() }
+            });
+            let peak_bytes =
+                known.last.peak_bytes.max(if mark > known.earlier_peak { mark } else { bytes });
+            if (bytes, peak_bytes, name)
+                != (known.last.bytes, known.last.peak_bytes, &known.last.name)
+            {
+                known.last = Resident {
+                    time_ns: procfs::now_ns(),
+                    pid: id.get(),
+                    name: name.into(),
+                    bytes,
+                    peak_bytes,
+                };
+                changes.push(known.last.clone());
+            }
+            self.known.insert(*id, known);
+        }
+        let ended = before.into_values().map(|known| Resident {
+            time_ns: procfs::now_ns(),
+            bytes: 0,
+            ..known.last
+        });
+        changes.extend(ended);
+        changes
+    }
+}

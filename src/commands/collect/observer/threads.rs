@@ -1,0 +1,204 @@
+//! Time off the CPU, thread by thread.
+//!
+//! The scheduler's statistics say exactly how long a thread was blocked and how long it waited for a
+//! CPU. Looks at random moments say where, so a wait is seen in proportion to its length.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+
+use safeprof_policy::limits::MAX_ATTACHED_THREADS;
+use safeprof_protocol::looks::{Look, Place, Sender, Wait};
+use safeprof_protocol::{ChannelError, TaskId};
+
+use super::{blocked, number_in};
+use crate::host::procfs::{self, Process};
+
+/// A long wait goes into the recording in pieces of this length.
+const PIECE_NS: i64 = 500_000_000;
+const MIN_CPU_WAIT_NS: i64 = 5_000_000;
+/// After so many looks at a running thread, its waits count as too brief to see.
+const MAX_MISSES: u32 = 64;
+
+pub struct Threads {
+    watched: BTreeMap<(TaskId, TaskId), Option<Watched>>,
+    worker: Option<Sender>,
+    stack_bytes: u32,
+    last_look_ns: Option<i64>,
+}
+
+/// From `schedstat`.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Times {
+    running_ns: i64,
+    runnable_ns: i64,
+    turns: i64,
+}
+
+#[derive(Default)]
+struct Watched {
+    times: Times,
+    read_at_ns: i64,
+    /// Not yet sent. The kernel books a wait for a CPU only at its end, so this can be negative.
+    blocked_ns: i64,
+    runnable_ns: i64,
+    /// The wait in which it was found, if it has not run since.
+    wait: Option<Wait>,
+    turns_when_blocked: i64,
+    misses: u32,
+    sleeps: Option<u64>,
+}
+
+type Send<'a> = &'a mut dyn FnMut(i64, Wait, Place);
+
+impl Threads {
+    pub fn new(stack_bytes: u32) -> Self {
+        Self { watched: BTreeMap::new(), worker: None, stack_bytes, last_look_ns: None }
+    }
+
+    /// A new worker knows no earlier stack.
+    pub fn connect(&mut self, socket: OwnedFd) {
+        self.worker = Some(Sender::new(socket));
+        self.watched.values_mut().flatten().for_each(|thread| thread.wait = None);
+    }
+
+    pub fn follow(&mut self, processes: &[Process]) {
+        for process in processes {
+            let room = MAX_ATTACHED_THREADS.saturating_sub(self.watched.len());
+            for thread in procfs::threads(process.id).into_iter().take(room) {
+                self.watched.entry((process.id, thread)).or_default();
+            }
+        }
+    }
+
+    pub fn look(&mut self, is_last: bool) {
+        let began_ns = procfs::now_ns().cast_signed();
+        let period_ns = self.last_look_ns.replace(began_ns).map_or(0, |last| began_ns - last);
+        self.watched.retain(|&(pid, tid), watched| {
+            let time_ns = procfs::now_ns();
+            let send: Send = &mut |waited_ns, wait, place| {
+                let look = Look {
+                    pid,
+                    tid,
+                    time_ns,
+                    waited_ns: waited_ns.max(0).cast_unsigned(),
+                    wait,
+                    place,
+                };
+                self.worker.take_if(|worker| !deliver(worker, &look));
+            };
+            let (now_ns, times) = (time_ns.cast_signed(), Times::read(pid, tid));
+            if let Some(times) = times {
+                // On average, half a period is missed at each end of a thread's life.
+                let first = || Watched {
+                    times,
+                    read_at_ns: now_ns - period_ns,
+                    turns_when_blocked: times.turns - 1,
+                    ..Watched::default()
+                };
+                let watched = watched.get_or_insert_with(first);
+                watched.update(now_ns, times, send);
+                watched.locate((pid, tid), self.stack_bytes, send);
+            }
+            if is_last || times.is_none() {
+                watched.iter_mut().for_each(|watched| watched.flush(send));
+            }
+            times.is_some()
+        });
+    }
+}
+
+/// A worker that takes nothing goes on or is replaced, and meanwhile the scheduler keeps count.
+fn deliver(worker: &Sender, look: &Look) -> bool {
+    loop {
+        match worker.send(look) {
+            Err(ChannelError::TimedOut) => {}
+            outcome => return outcome.is_ok(),
+        }
+    }
+}
+
+impl Times {
+    /// `None` if the thread is gone. A kernel without these statistics gives zeros.
+    fn read(pid: TaskId, tid: TaskId) -> Option<Self> {
+        let Some(text) = procfs::thread_file(pid, tid, "schedstat") else {
+            return Process::thread(pid, tid).map(|_| Self::default());
+        };
+        let mut numbers = text.split_whitespace().flat_map(str::parse);
+        Some(Self {
+            running_ns: numbers.next()?,
+            runnable_ns: numbers.next()?,
+            turns: numbers.next()?,
+        })
+    }
+}
+
+impl Watched {
+    fn update(&mut self, now_ns: i64, times: Times, send: Send) {
+        let before = std::mem::replace(&mut self.times, times);
+        if times != before || times == Times::default() {
+            self.end_wait(send);
+        }
+        let elapsed_ns = now_ns - std::mem::replace(&mut self.read_at_ns, now_ns);
+        let runnable_ns = times.runnable_ns - before.runnable_ns;
+        self.blocked_ns += elapsed_ns - (times.running_ns - before.running_ns) - runnable_ns;
+        self.runnable_ns += runnable_ns;
+    }
+
+    fn locate(&mut self, (pid, tid): (TaskId, TaskId), stack_bytes: u32, send: Send) {
+        if let Some(wait) = self.wait {
+            if self.blocked_ns >= PIECE_NS {
+                // It may have been woken, and be starved.
+                match Process::thread(pid, tid).is_some_and(|thread| blocked::is_blocked(&thread)) {
+                    true => send(std::mem::take(&mut self.blocked_ns), wait, Place::AsBefore),
+                    false => self.wait = None,
+                }
+            }
+        } else if let Some((wait, mut place)) = blocked::look(pid, tid, stack_bytes) {
+            let turns = self.times.turns
+                - std::mem::replace(&mut self.turns_when_blocked, self.times.turns);
+            place.switches = turns.max(1).cast_unsigned();
+            send(self.take_blocked(), wait, Place::Blocked(place));
+            (self.wait, self.misses) = (Some(wait), 0);
+        } else {
+            self.miss(pid, tid, send);
+        }
+        if self.runnable_ns >= MIN_CPU_WAIT_NS {
+            send(std::mem::take(&mut self.runnable_ns), Wait::Cpu, Place::AsBefore);
+        }
+    }
+
+    /// What a thread that never sleeps seems to lack has gone to interrupts, or to a hypervisor.
+    fn miss(&mut self, pid: TaskId, tid: TaskId, send: Send) {
+        if self.misses.is_multiple_of(MAX_MISSES) {
+            let status = procfs::thread_file(pid, tid, "status").unwrap_or_default();
+            let sleeps = number_in(&status, "voluntary_ctxt_switches");
+            let has_slept = std::mem::replace(&mut self.sleeps, sleeps) != sleeps;
+            if self.misses > 0 {
+                let blocked_ns = self.take_blocked();
+                if has_slept && blocked_ns > 0 {
+                    send(blocked_ns, Wait::Sleeping, Place::Unseen);
+                }
+            }
+        }
+        self.misses = self.misses.wrapping_add(1);
+    }
+
+    fn take_blocked(&mut self) -> i64 {
+        let taken = self.blocked_ns.max(0);
+        self.blocked_ns -= taken;
+        taken
+    }
+
+    fn end_wait(&mut self, send: Send) {
+        if let Some(wait) = self.wait.take().filter(|_| self.blocked_ns > 0) {
+            send(self.take_blocked(), wait, Place::AsBefore);
+        }
+    }
+
+    fn flush(&mut self, send: Send) {
+        self.end_wait(send);
+        if self.runnable_ns > 0 {
+            send(std::mem::take(&mut self.runnable_ns), Wait::Cpu, Place::AsBefore);
+        }
+    }
+}

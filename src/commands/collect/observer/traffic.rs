@@ -1,0 +1,109 @@
+//! What each process reads and writes, from `/proc/PID/io`. Root sees every process.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+
+use safeprof_protocol::TaskId;
+use safeprof_recording::records;
+
+use super::disks::Disks;
+use super::number_in;
+use crate::host::procfs::{self, Process};
+
+const KEYS: [&str; 4] = ["rchar", "wchar", "read_bytes", "write_bytes"];
+
+type Bytes = [u64; KEYS.len()];
+
+pub struct Traffic {
+    began_tick: u64,
+    known: BTreeMap<TaskId, Known>,
+}
+
+struct Known {
+    process: Process,
+    is_target: bool,
+    bytes: Bytes,
+    /// A parent that reaps a child takes over its counts, and these have been recorded already.
+    /// Those of this round come first, and those of the last lapse if the parent never reaped.
+    inherited: [Bytes; 2],
+    device: u32,
+}
+
+impl Traffic {
+    pub fn new(began_tick: u64) -> Self {
+        Self { began_tick, known: BTreeMap::new() }
+    }
+
+    pub fn read(&mut self, members: &[Process], disks: &Disks) -> Vec<records::Traffic> {
+        let members: BTreeSet<_> = members.iter().map(|process| process.id).collect();
+        let others = nix::unistd::geteuid().is_root().then(procfs::processes).unwrap_or_default();
+        let ids: BTreeSet<_> = self.known.keys().chain(&members).copied().chain(others).collect();
+        // Parents mostly come first, so a child that is still there had not been reaped by then.
+        let now: BTreeMap<_, _> =
+            ids.into_iter().filter_map(|id| Some((id, (Process::read(id)?, counts(id))))).collect();
+        let has_ended = |id: &TaskId, known: &mut Known| {
+            !now.get(id).is_some_and(|(it, _)| it.is(&known.process))
+        };
+        let ended: BTreeMap<_, _> = self.known.extract_if(.., has_ended).collect();
+        for child in ended.values() {
+            let line = std::iter::successors(Some(child), |it| ended.get(&it.process.parent?));
+            let heir = line.take(ended.len()).last().and_then(|eldest| eldest.process.parent);
+            if let Some(heir) = heir.and_then(|id| self.known.get_mut(&id)) {
+                for recorded in [child.bytes, child.inherited[1]] {
+                    heir.inherited[0].iter_mut().zip(recorded).for_each(|(sum, more)| *sum += more);
+                }
+            }
+        }
+
+        let mut changes = Vec::new();
+        for (id, (process, bytes)) in now {
+            let Some(bytes) = bytes.filter(|_| id.get() != std::process::id()) else { continue };
+            let is_new = process.start_time >= self.began_tick;
+            let has_target_parent = process.parent.is_some_and(|parent| members.contains(&parent));
+            let known = self.known.entry(id).or_insert_with(|| Known {
+                process: process.clone(),
+                is_target: is_new && has_target_parent,
+                bytes: if is_new { Bytes::default() } else { bytes },
+                inherited: Default::default(),
+                device: 0,
+            });
+            (known.process, known.is_target) = (process, known.is_target || members.contains(&id));
+            let news @ [read_bytes, written_bytes, disk_read_bytes, disk_written_bytes] =
+                known.advance(bytes);
+            if disk_written_bytes > 0 {
+                known.device = disks.written_by(id).unwrap_or(known.device);
+            }
+            if disk_written_bytes > 0 || known.is_target && news != Bytes::default() {
+                changes.push(records::Traffic {
+                    time_ns: procfs::now_ns(),
+                    pid: id.get(),
+                    name: known.process.name.clone(),
+                    is_target: known.is_target,
+                    read_bytes,
+                    written_bytes,
+                    disk_read_bytes,
+                    disk_written_bytes,
+                    device: known.device,
+                });
+            }
+        }
+        changes
+    }
+}
+
+impl Known {
+    /// What it has done since the last round, with any children that were never seen.
+    fn advance(&mut self, now: Bytes) -> Bytes {
+        let (before, [recent, older]) = (std::mem::replace(&mut self.bytes, now), self.inherited);
+        let rise: Bytes =
+            std::array::from_fn(|at| now[at].saturating_sub(before[at]).saturating_sub(older[at]));
+        self.inherited =
+            [Bytes::default(), std::array::from_fn(|at| recent[at].saturating_sub(rise[at]))];
+        std::array::from_fn(|at| rise[at].saturating_sub(recent[at]))
+    }
+}
+
+fn counts(process: TaskId) -> Option<Bytes> {
+    let text = fs::read_to_string(format!("/proc/{process}/io")).ok()?;
+    Some(KEYS.map(|key| number_in(&text, key).unwrap_or(0)))
+}

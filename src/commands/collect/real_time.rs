@@ -1,0 +1,107 @@
+//! What changes where the host or the target is real-time, or has CPUs reserved.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use safeprof_policy::Scope;
+use safeprof_policy::limits::MAX_ATTACHED_THREADS;
+use safeprof_policy::units::format_size;
+use safeprof_protocol::control::Granted;
+use safeprof_protocol::{Code, Diagnostic, TaskId};
+use safeprof_supervisor::scheduling::reserved_cpus;
+
+use crate::host::procfs::{self, Process};
+use crate::target::Target;
+
+const MIN_TIME_BETWEEN_LOOKS: Duration = Duration::from_millis(300);
+/// A search through all threads is followed by a rest of this many times its length.
+const REST_AFTER_SEARCH: u32 = 100;
+
+/// Whether a command will be real-time, as far as that shows before it runs.
+pub fn is_planned(command: &[std::ffi::OsString]) -> bool {
+    let sets_it = command.iter().any(|word| Path::new(word).file_name() == Some("chrt".as_ref()));
+    sets_it || !command.is_empty() && Process::us().is_some_and(|us| us.is_real_time)
+}
+
+pub fn is_running_in(target: &Target) -> bool {
+    let threads = target.living(&[]).into_iter().flat_map(|it| Process::threads_of(it.id));
+    threads.take(MAX_ATTACHED_THREADS).any(|thread| thread.is_real_time)
+}
+
+pub fn note(granted: &Granted) -> Diagnostic {
+    let (microseconds, copy) =
+        (granted.unit_costs.sample * 1e6, format_size(granted.stack_copy_bytes.into()));
+    let message = format!(
+        "each sample takes about {microseconds:.0} µs from the target, at {} Hz with {copy} of stack",
+        granted.request.frequency_hz
+    );
+    Diagnostic::new(Code::RealTime, message)
+}
+
+/// The reserved CPUs on which the supervisor has opened no per-CPU event yet.
+#[derive(Default)]
+pub struct SparedCpus {
+    /// With the ticks that each had spent on tasks at the last look.
+    cpus: BTreeMap<usize, Option<u64>>,
+    /// The CPU time of each thread that the last search found on them. It may have slept for days.
+    residents: Option<BTreeMap<TaskId, u64>>,
+    next_look: Option<Instant>,
+}
+
+impl SparedCpus {
+    /// Task events go only where their tasks do.
+    pub fn new(scope: Scope) -> Self {
+        let cpus = reserved_cpus().into_iter().filter(|_| scope != Scope::Task);
+        Self { cpus: cpus.map(|cpu| (cpu, None)).collect(), ..Self::default() }
+    }
+
+    pub fn note(&self) -> Option<Diagnostic> {
+        let cpus = self.cpus.keys().map(usize::to_string).collect::<Vec<_>>().join(",");
+        let message = format!("CPU {cpus} is sampled only once the target runs there");
+        (!cpus.is_empty()).then(|| Diagnostic::new(Code::CpusReserved, message))
+    }
+
+    /// Those on which the target has turned up since the last call.
+    pub fn take_visited(&mut self, target: &Target) -> Vec<usize> {
+        let began = Instant::now();
+        if self.cpus.is_empty() || self.next_look.is_some_and(|due| began < due) {
+            return Vec::new();
+        }
+        let visited = if self.any_has_worked() { self.search(target) } else { Vec::new() };
+        self.next_look =
+            Some(began + MIN_TIME_BETWEEN_LOOKS.max(began.elapsed() * REST_AFTER_SEARCH));
+        visited
+    }
+
+    fn search(&mut self, target: &Target) -> Vec<usize> {
+        let (mut visited, mut residents) = (Vec::new(), BTreeMap::new());
+        for process in procfs::processes().into_iter().filter(|id| id.get() != std::process::id()) {
+            for thread in Process::threads_of(process).filter(|it| !it.is_kernel_thread) {
+                if !self.cpus.contains_key(&thread.cpu) {
+                    continue;
+                }
+                residents.insert(thread.id, thread.cpu_ticks);
+                let has_run =
+                    |before: &BTreeMap<_, _>| before.get(&thread.id) != Some(&thread.cpu_ticks);
+                let is_active = thread.state == 'R' || self.residents.as_ref().is_some_and(has_run);
+                if is_active && target.includes(process) {
+                    visited.extend(self.cpus.remove(&thread.cpu).map(|_| thread.cpu));
+                }
+            }
+        }
+        self.residents = Some(residents);
+        visited
+    }
+
+    fn any_has_worked(&mut self) -> bool {
+        let statistics = std::fs::read_to_string("/proc/stat").unwrap_or_default();
+        let before = self.cpus.clone();
+        for (cpu, ticks) in &mut self.cpus {
+            let line = statistics.lines().find_map(|line| line.strip_prefix(&format!("cpu{cpu} ")));
+            // User, nice and system time.
+            *ticks = line.map(|line| line.split(' ').take(3).flat_map(str::parse::<u64>).sum());
+        }
+        before != self.cpus
+    }
+}

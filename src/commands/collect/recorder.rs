@@ -1,0 +1,241 @@
+//! The front end's part of the recording: the file, and all in it but the samples.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use nix::sys::resource::{Resource, getrlimit};
+use safeprof_policy::units::format_size;
+use safeprof_protocol::control::{FILE_RESERVE_BYTES, Granted};
+use safeprof_protocol::{Code, Diagnostic};
+use safeprof_recording::framing::{Encoder, file_header};
+use safeprof_recording::records::{self, Chunk, Readings};
+
+use crate::host::kernel::Kernel;
+use crate::host::{invoker, procfs};
+use crate::target::Target;
+
+/// Left to others on the disk, or a fiftieth of it if that is less.
+const SPARE_DISK_BYTES: u64 = 64 << 20;
+const MAX_LINKS: usize = 40;
+
+pub struct Recorder {
+    path: PathBuf,
+    /// Where the file is until the collection has started, so that a refusal displaces nothing.
+    draft: Option<PathBuf>,
+    file: File,
+    encoder: Encoder,
+    limit: u64,
+    /// `ulimit -f` is what set the limit.
+    limited_by_process: bool,
+    /// What the next chunk will hold.
+    pub unwritten: Chunk,
+}
+
+impl Recorder {
+    pub fn create(path: &Path, max_size: u64) -> Result<Self, Diagnostic> {
+        let file_size_limit = getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft);
+        let create = || {
+            let real_path = destination(path)?;
+            let draft =
+                real_path.with_file_name(format!(".safeprof-{}.tmp", procfs::now().as_nanos()));
+            let encoder = Encoder::new()?;
+            let file = File::options().append(true).create_new(true).mode(0o600).open(&draft)?;
+            Ok(Self {
+                path: real_path,
+                draft: Some(draft),
+                file,
+                encoder,
+                limit: max_size.min(file_size_limit),
+                limited_by_process: file_size_limit < max_size,
+                unwritten: Chunk::default(),
+            })
+        };
+        let mut recorder =
+            invoker::with_their_rights(create).map_err(|error| unusable(path, &error))?;
+        recorder.file.write_all(&file_header()).map_err(|error| unusable(path, &error))?;
+        Ok(recorder)
+    }
+
+    /// Gives the file its name, and keeps the one that had it.
+    pub fn publish(&mut self) -> Result<(), Diagnostic> {
+        let Some(draft) = &self.draft else { return Ok(()) };
+        let rename = || match fs::rename(&self.path, self.path.with_added_extension("old")) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+            _ => fs::rename(draft, &self.path),
+        };
+        invoker::with_their_rights(rename).map_err(|error| unusable(&self.path, &error))?;
+        self.draft = None;
+        Ok(())
+    }
+
+    pub fn readings(&mut self) -> &mut Readings {
+        self.unwritten.readings.get_or_insert_default()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub fn size(&self) -> u64 {
+        self.file.metadata().map_or(0, |file| file.len())
+    }
+
+    /// Writes what has gathered. An error says why the recording must end.
+    pub fn flush(&mut self) -> Result<(), Diagnostic> {
+        if !self.append(self.limit.saturating_sub(FILE_RESERVE_BYTES))? {
+            return Err(self.full());
+        }
+        let Ok(disk) = rustix::fs::fstatvfs(&self.file) else { return Ok(()) };
+        let [free, all] =
+            [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+        if free < SPARE_DISK_BYTES.min(all / 50) {
+            let message = format!(
+                "only {} is free on the disk of {}",
+                format_size(free),
+                self.path.display()
+            );
+            return Err(Diagnostic::new(Code::DiskFull, message));
+        }
+        Ok(())
+    }
+
+    /// Writes the last chunk, for which room was kept.
+    pub fn finish(&mut self, end: records::End) -> Result<(), Diagnostic> {
+        self.unwritten.end = Some(end);
+        while !self.append(self.limit)? {
+            let Chunk { namespace_pids, diagnostics, crashes, readings, .. } = &mut self.unwritten;
+            if readings.take().is_none()
+                && std::mem::take(namespace_pids).is_empty()
+                && diagnostics.pop().is_none()
+            {
+                crashes.pop().ok_or_else(|| self.full())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives whether the chunk fitted.
+    fn append(&mut self, limit: u64) -> Result<bool, Diagnostic> {
+        let bytes = self.encoder.encode(&self.unwritten).map_err(|error| self.failure(&error))?;
+        if self.size() + bytes.len() as u64 > limit {
+            return Ok(false);
+        }
+        self.file.write_all(&bytes).map_err(|error| self.failure(&error))?;
+        self.unwritten = Chunk::default();
+        Ok(true)
+    }
+
+    pub fn full(&self) -> Diagnostic {
+        let message = format!(
+            "{} has reached {}, so sampling ends",
+            self.path.display(),
+            format_size(self.limit)
+        );
+        Diagnostic::new(
+            if self.limited_by_process { Code::FileSizeLimit } else { Code::SizeLimit },
+            message,
+        )
+    }
+
+    pub fn failure(&self, error: &io::Error) -> Diagnostic {
+        let message = format!("cannot write to {}, so sampling ends", self.path.display());
+        let code = match error.raw_os_error() {
+            Some(libc::ENOSPC | libc::EDQUOT) => Code::DiskFull,
+            Some(libc::EFBIG) => return self.full(),
+            _ => Code::WriteFailed,
+        };
+        Diagnostic::new(code, message).cause(error)
+    }
+}
+
+impl AsFd for Recorder {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+impl Drop for Recorder {
+    fn drop(&mut self) {
+        if let Some(draft) = &self.draft {
+            let _ = invoker::with_their_rights(|| fs::remove_file(draft));
+        }
+    }
+}
+
+/// Follows links that are ours or root's, and refuses to displace anything but a regular file.
+fn destination(path: &Path) -> io::Result<PathBuf> {
+    if path == Path::new("-") {
+        return Err(io::Error::other("standard output belongs to the command"));
+    }
+    let (mut path, us) = (path.to_owned(), invoker::uid().as_raw());
+    for _ in 0..MAX_LINKS {
+        let names_a_folder =
+            path.file_name().is_none() || path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let flags = libc::O_PATH | libc::O_NOFOLLOW;
+        let entry = match File::options().read(true).custom_flags(flags).open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !names_a_folder => {
+                return Ok(path);
+            }
+            entry => entry?,
+        };
+        match entry.metadata()? {
+            file if file.is_file() => return Ok(path),
+            link if link.is_symlink() && [0, us].contains(&link.uid()) => {
+                let next = OsString::from_vec(rustix::fs::readlinkat(&entry, "", [])?.into_bytes());
+                path.set_file_name(next);
+            }
+            link if link.is_symlink() => return Err(io::Error::other("it is another user's link")),
+            _ => return Err(io::Error::other("it is not a regular file")),
+        }
+    }
+    Err(io::Error::from_raw_os_error(libc::ELOOP))
+}
+
+fn unusable(path: &Path, error: &io::Error) -> Diagnostic {
+    let unusable =
+        Diagnostic::new(Code::OutputUnusable, format!("cannot record to {}", path.display()));
+    match invoker::ids() {
+        Some((uid, _)) => {
+            unusable.cause(format!("{error}; under sudo the file is made as uid {uid}"))
+        }
+        None => unusable.cause(error),
+    }
+}
+
+pub fn start_record(
+    time_ns: u64,
+    target: &Target,
+    granted: &Granted,
+    crash_source: Option<&str>,
+) -> records::Start {
+    records::Start {
+        time_ns,
+        unix_time_s: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        safeprof_version: env!("CARGO_PKG_VERSION").into(),
+        target: target.description.clone(),
+        kernel: Kernel::running().release,
+        architecture: std::env::consts::ARCH.into(),
+        cpus: granted.cpus,
+        budget_ppm: granted.request.budget.ppm(),
+        frequency_hz: granted.request.frequency_hz,
+        stack_copy_bytes: granted.stack_copy_bytes,
+        event: granted.event.to_string(),
+        scope: granted.request.scope.to_string(),
+        level: granted.level.to_string(),
+        kernel_stacks: granted.kernel_stacks,
+        sample_cost_ns: (granted.unit_costs.sample * 1e9) as u64,
+        analyses: granted.request.analyses.names().into_iter().map(str::to_owned).collect(),
+        probe_cost_ns: (granted.unit_costs.probe_hit * 1e9) as u64,
+        crash_source: crash_source.unwrap_or_default().into(),
+    }
+}

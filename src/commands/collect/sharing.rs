@@ -1,0 +1,101 @@
+//! Finds the other collections on the same target, of whichever user.
+//!
+//! Targets form a tree: the system, and below it cgroups and processes. Two
+//! targets overlap if one is at or below the other. A collection marks the folders of its target as
+//! `HERE` and those above as `BELOW`, with a read lock on the byte that its pid numbers. Such locks
+//! need no right to write, and go with the process, so nothing is ever left behind.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use nix::fcntl::{FcntlArg, fcntl};
+use nix::unistd::geteuid;
+use safeprof_policy::limits::MAX_SHARERS;
+use safeprof_protocol::TaskId;
+
+use crate::host::cgroups;
+use crate::host::procfs::{self, Process};
+use crate::target::Target;
+
+/// Each has room for every pid.
+const HERE: Range<i64> = 0..1 << 23;
+const BELOW: Range<i64> = 1 << 23..1 << 24;
+/// Closing any descriptor of a folder drops its locks, and nothing else opens this one.
+const SYSTEM: &str = "/proc/sys";
+/// Of each kind. Each takes a descriptor.
+const MAX_FOLDERS: usize = 64;
+
+pub struct Marks {
+    own: Vec<File>,
+    above: Vec<File>,
+    /// Who could be profiling the target. `None` for anyone, as with a cgroup or the system.
+    credible: Option<BTreeSet<u32>>,
+}
+
+impl Marks {
+    pub fn set(target: &Target) -> Self {
+        let in_proc = |process: &Process| Path::new("/proc").join(process.id.to_string());
+        let mut own: BTreeSet<_> = target.heads.iter().map(in_proc).collect();
+        own.extend(target.cgroup.as_ref().map(|(_, path)| path.clone()));
+        if own.is_empty() {
+            own.insert(SYSTEM.into());
+        }
+        let members = target.living(&[]).into_iter().take(MAX_FOLDERS);
+        let cgroups = members.filter_map(|process| cgroups::of(process.id));
+        let cgroups: BTreeSet<_> =
+            cgroups.chain(target.cgroup.iter().map(|it| it.1.clone())).collect();
+        let root = cgroups::hierarchy().unwrap_or_else(|| SYSTEM.into());
+        let above_cgroups =
+            cgroups.iter().flat_map(|it| it.ancestors()).filter(|it| it.starts_with(&root));
+        let ancestors = target.heads.iter().take(MAX_FOLDERS).cloned().flat_map(Process::lineage);
+        let mut above: BTreeSet<_> = ancestors.map(|process| in_proc(&process)).collect();
+        above.extend(above_cgroups.map(PathBuf::from).chain([SYSTEM.into()]));
+        let credible =
+            target.family.as_ref().map(|it| it.owners().chain([0, geteuid().as_raw()]).collect());
+        Self { above: mark(above.difference(&own), &BELOW), own: mark(own.iter(), &HERE), credible }
+    }
+
+    /// The ids of their collections.
+    pub fn others(&self) -> BTreeSet<i32> {
+        let mut others = BTreeSet::new();
+        self.own.iter().for_each(|folder| add_holders(folder, HERE.start..BELOW.end, &mut others));
+        self.above.iter().for_each(|folder| add_holders(folder, HERE, &mut others));
+        // Anyone can set a mark, and a stranger's must not thin out this collection.
+        let owner = |id: i32| procfs::status_number(TaskId::new(id.try_into().ok()?)?, "Uid");
+        if let Some(credible) = &self.credible {
+            others.retain(|&id| owner(id).is_some_and(|uid| credible.contains(&uid)));
+        }
+        others
+    }
+}
+
+fn mark<'a>(folders: impl Iterator<Item = &'a PathBuf>, kind: &Range<i64>) -> Vec<File> {
+    let byte = kind.start + i64::from(std::process::id());
+    let is_marked = |folder: &File| {
+        fcntl(folder, FcntlArg::F_SETLK(&lock(libc::F_RDLCK, &(byte..byte + 1)))).is_ok()
+    };
+    folders.take(MAX_FOLDERS).filter_map(|path| File::open(path).ok()).filter(is_marked).collect()
+}
+
+/// The kernel names one lock at a time, and never our own.
+fn add_holders(folder: &File, bytes: Range<i64>, holders: &mut BTreeSet<i32>) {
+    let mut unsearched = vec![bytes];
+    for _ in 0..2 * MAX_SHARERS {
+        let Some(bytes) = unsearched.pop() else { return };
+        let mut found = lock(libc::F_WRLCK, &bytes);
+        if fcntl(folder, FcntlArg::F_GETLK(&mut found)).is_ok()
+            && found.l_type != libc::F_UNLCK as i16
+        {
+            holders.insert(found.l_pid);
+            let rest = [bytes.start..found.l_start, found.l_start.saturating_add(1)..bytes.end];
+            unsearched.extend(rest.into_iter().filter(|rest| found.l_len == 1 && !rest.is_empty()));
+        }
+    }
+}
+
+fn lock(kind: i32, bytes: &Range<i64>) -> libc::flock {
+    let (l_type, l_whence) = (kind as i16, libc::SEEK_SET as i16);
+    libc::flock { l_type, l_whence, l_start: bytes.start, l_len: bytes.end - bytes.start, l_pid: 0 }
+}

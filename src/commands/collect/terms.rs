@@ -1,0 +1,133 @@
+//! What a user should know at the start: how the grant differs from the request.
+
+use caps::Capability::{CAP_SYS_PTRACE, CAP_SYSLOG};
+use safeprof_policy::admin::Key;
+use safeprof_policy::limits::{MAX_FREQUENCY_HZ, RING_BYTES, stack_copy_bytes};
+use safeprof_policy::units::format_size;
+use safeprof_policy::{Level, Request, Scope};
+use safeprof_protocol::control::Granted;
+use safeprof_protocol::{Code, Diagnostic, Severity};
+
+use super::observer::sees_stack_of;
+use super::real_time;
+use crate::cli;
+use crate::diagnostics::rules;
+use crate::host::container::{self, Settings};
+use crate::host::kernel::Kernel;
+use crate::host::procfs;
+use crate::target::{Target, is_unreadable};
+
+pub fn notes(
+    options: &cli::Collect,
+    asked: &Request,
+    granted: &Granted,
+    target: &Target,
+) -> Vec<Diagnostic> {
+    let scope = if options.scope == Some(cli::Scope::Cgroup) { Scope::Cgroup } else { asked.scope };
+    let mut notes = Kernel::running().warnings(scope);
+    // Without privilege there would have been no kernel stacks to leave out.
+    let asked = Request { kernel_stacks: granted.level > Level::None, ..*asked };
+    notes.extend(rules::lowerings(&granted.rights, |key| asked.amount(key)));
+    if granted.event != asked.event {
+        notes.push(Diagnostic::new(
+            Code::NoPmu,
+            "samples come from the CPU clock, since no cycle counter works",
+        ));
+    }
+    notes.extend(lowered_rate(&asked, granted));
+    notes.extend(limited_waits(granted, target));
+    notes.extend(limited_io(granted));
+    notes.extend(small_rings(granted));
+    notes.extend(granted.request.real_time.then(|| real_time::note(granted)));
+    if granted.level == Level::Root && container::is_inside() {
+        notes.extend(missing_names(granted, target));
+    }
+    notes
+}
+
+fn lowered_rate(asked: &Request, granted: &Granted) -> Option<Diagnostic> {
+    let rate = granted.request.frequency_hz;
+    let kernel_limit =
+        procfs::read_value("/proc/sys/kernel/perf_event_max_sample_rate").unwrap_or(u32::MAX);
+    let cause = match rate {
+        _ if rate >= asked.frequency_hz || granted.rights[Key::MaxFrequency].value == u64::from(rate) => return None,
+        MAX_FREQUENCY_HZ => format!("safeprof never samples faster than {MAX_FREQUENCY_HZ} Hz"),
+        _ if rate >= kernel_limit / 2 => format!(
+            "kernel.perf_event_max_sample_rate is {kernel_limit}, and the kernel throttles well before that"
+        ),
+        _ if !granted.request.real_time => format!("all analyses together never sample faster than {MAX_FREQUENCY_HZ} Hz"),
+        _ => "a real-time target can keep the supervisor from running, so the rate alone must keep the budget".into(),
+    };
+    let message = format!("the rate is {rate} Hz, not {}", asked.frequency_hz);
+    Some(Diagnostic::new(Code::RateLowered, message).cause(cause))
+}
+
+fn limited_waits(granted: &Granted, target: &Target) -> Option<Diagnostic> {
+    if !granted.request.switch_stacks || granted.kernel_stacks {
+        return None;
+    }
+    Some(match target.heads.iter().find(|head| !target.is_launched() && !sees_stack_of(head.id)) {
+        Some(head) => Diagnostic::new(
+            Code::WaitsLimited,
+            format!("the waits of {head} have times, but no stacks"),
+        )
+        .cause("you may not read its memory, as with kernel.yama.ptrace_scope above 0"),
+        None => Diagnostic::new(Code::WaitsLimited, "the stacks of waits lack the kernel's frames"),
+    })
+}
+
+fn limited_io(granted: &Granted) -> Option<Diagnostic> {
+    let (request, rule) = (granted.request, granted.rights[Key::DeviceIo]);
+    let sees_others = granted.level == Level::Root && !container::is_inside();
+    let left_out = match (request.disk_requests, sees_others) {
+        (false, false) => "the latency of each request to a disk, and other writers, are",
+        (false, true) => "the latency of each request to a disk is",
+        (true, false) => "other writers to the disks are",
+        (true, true) => return None,
+    };
+    let limited = Diagnostic::new(Code::IoLimited, format!("{left_out} left out"));
+    let is_by_rule = granted.level >= Level::Manage && rule.value == 0;
+    request.analyses.io.then(|| if is_by_rule { limited.cause(rule) } else { limited })
+}
+
+fn small_rings(granted: &Granted) -> Option<Diagnostic> {
+    let fitting = |ring| {
+        stack_copy_bytes(granted.request.frequency_hz, ring).min(granted.request.stack_copy_bytes)
+    };
+    let [ring, copy] =
+        [granted.ring_bytes, granted.stack_copy_bytes].map(|it| format_size(it.into()));
+    let message = format!("each ring has {ring}, so a sample copies {copy} of the stack");
+    (fitting(granted.ring_bytes) < fitting(*RING_BYTES.end()))
+        .then(|| Diagnostic::new(Code::RingsSmall, message))
+}
+
+/// Root in a container can sample more than it can name.
+fn missing_names(granted: &Granted, target: &Target) -> Vec<Diagnostic> {
+    let lacking = |capability, severity, message: String| {
+        let fix = ["start the container with:".to_owned()]
+            .into_iter()
+            .chain(Settings::adding(capability).lines());
+        let limited = Diagnostic::new(Code::ContainerLimited, message).severity(severity);
+        Settings::lacks(capability).then(|| {
+            limited.cause(format!("the container lacks {capability}")).fix_lines(fix.collect())
+        })
+    };
+    let hidden = target.heads.iter().find(|head| is_unreadable(head));
+    let of_target = hidden.and_then(|head| {
+        lacking(
+            CAP_SYS_PTRACE,
+            Severity::Warning,
+            format!("the functions of {head} may have no names"),
+        )
+    });
+    let of_kernel = (granted.kernel_stacks && kernel_symbols_are_hidden()).then(|| {
+        lacking(CAP_SYSLOG, Severity::Note, "the kernel's functions have no names".into())
+    });
+    of_target.into_iter().chain(of_kernel.flatten()).collect()
+}
+
+/// From whoever lacks `CAP_SYSLOG`.
+fn kernel_symbols_are_hidden() -> bool {
+    procfs::read_value("/proc/sys/kernel/kptr_restrict") != Some(0)
+        || crate::diagnostics::obstacles::paranoid_level() > Some(1)
+}

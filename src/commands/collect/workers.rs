@@ -1,0 +1,95 @@
+//! What the workers have said of themselves. It is shown and recorded, and steers no event.
+
+use rustix::process::Signal;
+use safeprof_protocol::TaskId;
+use safeprof_protocol::broker::{Progress, Unavailable};
+
+use crate::host::procfs::Process;
+
+/// Files that a diagnostic names. The rest are counted.
+const MAX_NAMED_FILES: usize = 3;
+
+#[derive(Default)]
+pub struct Workers {
+    all: Vec<Worker>,
+    /// The target's processes, as the latest worker saw them.
+    pub living: Vec<TaskId>,
+    pub without_symbols: Files,
+    pub without_sources: Files,
+}
+
+struct Worker {
+    process: Option<Process>,
+    progress: Progress,
+    gone: bool,
+}
+
+#[derive(Default)]
+pub struct Files {
+    pub count: usize,
+    pub first: Vec<(String, Unavailable)>,
+}
+
+impl Workers {
+    /// Gives the number by which to refer to it.
+    pub fn add(&mut self, id: TaskId) -> usize {
+        self.all.push(Worker {
+            process: Process::read(id),
+            progress: Progress::default(),
+            gone: false,
+        });
+        self.all.len() - 1
+    }
+
+    pub fn note_progress(&mut self, worker: usize, progress: Progress) {
+        if let Some(worker) = self.all.get_mut(worker) {
+            worker.progress = progress;
+        }
+    }
+
+    /// Gives the samples that it took with it.
+    pub fn note_gone(&mut self, worker: usize) -> u64 {
+        let Some(Worker { progress, gone, .. }) = self.all.get_mut(worker) else { return 0 };
+        let pending = std::mem::take(&mut progress.pending);
+        (progress.lost, *gone) = (progress.lost.saturating_add(pending), true);
+        pending
+    }
+
+    pub fn all_are_gone(&self) -> bool {
+        self.all.iter().all(|worker| worker.gone)
+    }
+
+    /// For a worker that a dead supervisor left behind.
+    pub fn kill_the_rest(&self) {
+        for process in
+            self.all.iter().filter(|worker| !worker.gone).flat_map(|worker| &worker.process)
+        {
+            let _ = process.signal(Signal::KILL);
+        }
+    }
+
+    pub fn progress(&self) -> Progress {
+        let sum = |field: fn(&Progress) -> u64| {
+            self.all.iter().fold(0, |sum: u64, worker| sum.saturating_add(field(&worker.progress)))
+        };
+        Progress {
+            pending: sum(|progress| progress.pending),
+            written: sum(|progress| progress.written),
+            lost: sum(|progress| progress.lost),
+            too_deep: sum(|progress| progress.too_deep),
+            unwind_failed: sum(|progress| progress.unwind_failed),
+            python: sum(|progress| progress.python),
+            python_dropped: sum(|progress| progress.python_dropped),
+        }
+    }
+}
+
+impl Files {
+    pub fn add(&mut self, path: &[u8], why: Unavailable) {
+        let path = String::from_utf8_lossy(path).into_owned();
+        if self.first.iter().all(|(known, _)| *known != path) {
+            self.count += 1;
+            self.first.extend((self.count <= MAX_NAMED_FILES).then_some((path, why)));
+        }
+    }
+}

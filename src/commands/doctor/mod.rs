@@ -1,0 +1,134 @@
+//! `safeprof doctor`: what this user can do on this host, found by trying.
+
+mod checks;
+mod redacted;
+
+use nix::unistd::geteuid;
+use safeprof_policy::Level;
+use safeprof_protocol::control::{Command, Notice};
+use safeprof_protocol::fault::Fault;
+use safeprof_protocol::{Code, Diagnostic, Severity, printable};
+use serde_json::json;
+
+use self::checks::{Check, Status};
+use crate::console;
+use crate::diagnostics::{faults, host_events};
+use crate::host::container;
+use crate::host::kernel::Kernel;
+use crate::supervisor::Supervisor;
+
+/// Raised when a field goes away or changes its meaning.
+const SCHEMA: u32 = 1;
+
+pub struct Examination {
+    kernel: Kernel,
+    level: Level,
+    checks: Vec<Check>,
+    diagnostics: Vec<Diagnostic>,
+}
+
+/// Gives whether this user can profile.
+pub fn run(as_json: bool) -> Result<bool, Diagnostic> {
+    let examination = examine();
+    console::print(&if as_json { examination.json() } else { examination.text() })?;
+    Ok(examination.can_profile())
+}
+
+pub fn examine() -> Examination {
+    let mut examination = Examination {
+        kernel: Kernel::running(),
+        level: Level::None,
+        checks: Vec::new(),
+        diagnostics: Vec::new(),
+    };
+    if let Err(obstacle) = examination.ask_the_supervisor() {
+        let name = match obstacle.code {
+            Code::PolicyInvalid => "policy",
+            Code::AuditFailed => "audit",
+            _ => "supervisor",
+        };
+        examination.block(name, obstacle);
+    }
+    examination.check_host();
+    examination
+}
+
+impl Examination {
+    fn ask_the_supervisor(&mut self) -> Result<(), Diagnostic> {
+        self.kernel.check_age()?;
+        let answer = Supervisor::start()?.ask(&Command::Probe)?;
+        let Notice::Probed(abilities) = answer.notice else {
+            return Err(faults::refusal(&Fault::OutOfOrder));
+        };
+        self.check_abilities(abilities);
+        self.check_policy(&answer.warnings);
+        self.check_journal(&answer.warnings);
+        self.diagnostics.extend(answer.host_events.iter().filter_map(host_events::diagnostic));
+        Ok(())
+    }
+
+    fn can_profile(&self) -> bool {
+        self.diagnostics.iter().all(|diagnostic| diagnostic.severity < Severity::Error)
+    }
+
+    fn text(&self) -> String {
+        let adds = match self.level {
+            Level::None => "user-space stacks of your own processes",
+            Level::Observe => "your own processes, with kernel stacks",
+            Level::Manage => "your own processes, with kernel stacks, at any paranoid level",
+            Level::Root => "any process, cgroups, the whole system, and leases",
+        };
+        let mut text = format!(
+            "Linux {}, uid {}\nlevel {}: {adds}\n\n",
+            printable(&self.kernel.release),
+            geteuid(),
+            self.level
+        );
+        for Check { name, status, detail } in &self.checks {
+            text += &format!("  {:9}{name:15}{}\n", status.name(), printable(detail));
+        }
+        self.diagnostics.iter().for_each(|diagnostic| text += &format!("\n{diagnostic}\n"));
+        text + if self.can_profile() {
+            "\nYou can profile: safeprof collect -- COMMAND\n"
+        } else {
+            "\nYou cannot profile yet.\n"
+        }
+    }
+
+    fn json(&self) -> String {
+        let check = |check: &Check| json!({"name": check.name, "status": check.status.name(), "detail": check.detail});
+        let diagnostic = |diagnostic: &Diagnostic| {
+            json!({
+                "severity": diagnostic.severity.to_string(),
+                "code": diagnostic.code.name(),
+                "message": diagnostic.message,
+                "cause": diagnostic.cause,
+                "fix": diagnostic.fix.join("\n"),
+            })
+        };
+        let report = json!({
+            "schema": SCHEMA,
+            "kernel": self.kernel.release,
+            "uid": geteuid().as_raw(),
+            "level": self.level.to_string(),
+            "can_profile": self.can_profile(),
+            "checks": self.checks.iter().map(check).collect::<Vec<_>>(),
+            "diagnostics": self.diagnostics.iter().map(diagnostic).collect::<Vec<_>>(),
+        });
+        format!("{report:#}\n")
+    }
+
+    fn note(&mut self, name: &'static str, is_ok: bool, detail: impl Into<String>) {
+        let status = if is_ok { Status::Ok } else { Status::Fallback };
+        self.checks.push(Check { name, status, detail: detail.into() });
+    }
+
+    fn block(&mut self, name: &'static str, obstacle: Diagnostic) {
+        self.checks.push(Check { name, status: Status::Blocked, detail: obstacle.message.clone() });
+        // A container's one diagnostic covers several checks.
+        let obstacle = container::adapt(&obstacle);
+        if !self.diagnostics.contains(&obstacle) {
+            self.diagnostics.push(obstacle);
+        }
+    }
+}

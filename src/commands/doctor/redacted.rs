@@ -1,0 +1,47 @@
+//! `doctor`'s findings for a bundle.
+
+use safeprof_report::redact::Pseudonyms;
+use serde_json::json;
+
+use super::checks::{Check, Status};
+use super::{Examination, SCHEMA};
+
+/// Unless these are blocked, their details hold only safeprof's own words, and numbers.
+const NAMELESS_CHECKS: [&str; 12] = [
+    "audit",
+    "journal",
+    "kernel-bugs",
+    "kernel-stacks",
+    "landlock",
+    "locked-memory",
+    "openat2",
+    "perf-events",
+    "pidfd",
+    "pmu",
+    "real-time",
+    "worker-cgroup",
+];
+
+impl Examination {
+    /// As `doctor --json`, without the uid or a text that could hold a name.
+    pub fn redacted(&self, pseudonyms: &Pseudonyms) -> String {
+        let checks = self.checks.iter().map(|Check { name, status, detail }| {
+            let is_nameless = NAMELESS_CHECKS.contains(name) && !matches!(status, Status::Blocked);
+            json!({"name": name, "status": status.name(), "detail": is_nameless.then_some(detail)})
+        });
+        let diagnostics = self.diagnostics.iter().map(|it| {
+            let (severity, code) = (it.severity.to_string(), it.code);
+            json!({"severity": severity, "code": code.name(), "message": code.summary()})
+        });
+        let report = json!({
+            "schema": SCHEMA,
+            "kernel": pseudonyms.version(&self.kernel.release),
+            "perf_event_paranoid": crate::diagnostics::obstacles::paranoid_level(),
+            "level": self.level.to_string(),
+            "can_profile": self.can_profile(),
+            "checks": checks.collect::<Vec<_>>(),
+            "diagnostics": diagnostics.collect::<Vec<_>>(),
+        });
+        format!("{report:#}\n")
+    }
+}

@@ -1,0 +1,148 @@
+//! `safeprof lease`: runs another tool while the supervisor holds host settings for it.
+
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use safeprof_policy::admin::Key;
+use safeprof_policy::lease::{LeaseRequest, PARANOID_LEVELS};
+use safeprof_policy::units::format_time;
+use safeprof_protocol::control::{Command, Ending, HostEvent, Notice};
+use safeprof_protocol::fault::Fault;
+use safeprof_protocol::{Code, Diagnostic};
+use safeprof_supervisor::scheduling::Cpus;
+
+use crate::diagnostics::{faults, host_events, rules, system_call_failed};
+use crate::inbox::Inbox;
+use crate::launch::{Exit, Signalled, Stage};
+use crate::supervisor::{Heard, Supervisor};
+use crate::{cli, console};
+
+pub fn run(options: &cli::Lease) -> Result<Exit, Diagnostic> {
+    console::set_volume(options.volume);
+    let mut stage = Stage::set(&options.command, options.user.as_deref(), Cpus::Inherited)?;
+    let inbox = Inbox::new().map_err(|error| system_call_failed("make an eventfd", error))?;
+    stage.watch(inbox.poster())?;
+    let mut supervisor = Supervisor::start()?;
+    supervisor.send(
+        &Command::Lease {
+            request: request(options),
+            command: console::described(&options.command),
+        },
+        &[],
+    );
+
+    let (mut exit, mut has_heard_of_host, mut limit) = (None, false, options.duration);
+    loop {
+        let has_started = stage.parked.is_none();
+        match supervisor.listen(&[inbox.as_fd()]) {
+            Heard::Notice(received) => match received.message {
+                Notice::Leased { duration, rights } => {
+                    let asked = |key| (key == Key::MaxDuration).then_some(limit.as_millis() as u64);
+                    rules::lowerings(&rights, asked).iter().for_each(console::diagnose);
+                    limit = duration;
+                }
+                Notice::Started { .. } => {
+                    if !has_heard_of_host {
+                        console::diagnose(&shared(limit));
+                    }
+                    let failure = stage.parked.take().and_then(|parked| parked.release().err());
+                    failure.iter().for_each(console::diagnose);
+                }
+                Notice::Alive => {
+                    supervisor.send(&Command::Ack { back_off: false, sharers: 1 }, &[])
+                }
+                Notice::Refused(fault) if !has_started => return Err(faults::refusal(&fault)),
+                notice @ (Notice::Refused(_) | Notice::Finished { .. }) => {
+                    news(notice, limit).iter().for_each(console::diagnose);
+                    break;
+                }
+                notice => {
+                    let news = news(notice, limit).inspect(console::diagnose);
+                    has_heard_of_host |= news.is_some_and(|news| {
+                        matches!(news.code, Code::LeaseOpen | Code::SettingUnavailable)
+                    });
+                }
+            },
+            Heard::Lost(loss) if !has_started => return Err(loss.before_the_start()),
+            Heard::Lost(loss) => {
+                let lost = Diagnostic::new(
+                    Code::SupervisorLost,
+                    "the supervisor is gone, so the lease ends",
+                );
+                console::diagnose(
+                    &lost
+                        .cause(loss.cause())
+                        .fix("its guardian restores the settings; safeprof restore makes sure"),
+                );
+                break;
+            }
+            Heard::Nothing => {}
+        }
+        if let Some(Signalled::CommandEnded(ended)) = inbox.take() {
+            exit = Some(ended);
+            supervisor.send(&Command::Finish, &[]);
+        }
+    }
+    drop(supervisor);
+    Ok(exit.unwrap_or_else(|| wait_for_command(&inbox)))
+}
+
+fn request(options: &cli::Lease) -> LeaseRequest {
+    let nmi_watchdog_off = options.nmi_watchdog.is_some();
+    let smallest_change = (!nmi_watchdog_off).then_some(*PARANOID_LEVELS.end());
+    LeaseRequest {
+        paranoid: options.paranoid.or(smallest_change),
+        nmi_watchdog_off,
+        duration: options.duration,
+    }
+}
+
+/// For a lease that had nothing to change.
+fn shared(limit: Duration) -> Diagnostic {
+    let limit = format_time(limit);
+    let message = format!(
+        "the settings are already as asked, and stay so until the command ends or for {limit}"
+    );
+    Diagnostic::new(Code::LeaseOpen, message)
+}
+
+fn news(notice: Notice, limit: Duration) -> Option<Diagnostic> {
+    let limit = format_time(limit);
+    match notice {
+        Notice::Host(HostEvent::Changed { setting, from, to }) if to < from => {
+            Some(Diagnostic::new(
+                Code::LeaseOpen,
+                format!(
+                    "{setting} goes from {from} to {to} for every user, until the command ends or for {limit}"
+                ),
+            ))
+        }
+        Notice::Host(event) => host_events::diagnostic(&event),
+        Notice::Warning(Fault::FrontEndSilent) => Some(
+            Diagnostic::new(
+                Code::LeaseExpired,
+                "the settings went back while safeprof was stopped",
+            )
+            .fix("nothing to do: they are taken again now"),
+        ),
+        Notice::Warning(fault) | Notice::Refused(fault) => Some(faults::warning(&fault)),
+        Notice::Finished { ending: Ending::DurationOver, .. } => {
+            Some(Diagnostic::new(Code::LeaseExpired, format!("the lease has ended after {limit}")))
+        }
+        Notice::Finished { ending: Ending::Signalled, .. } => Some(
+            Diagnostic::new(Code::LeaseExpired, "the lease has ended")
+                .cause("the supervisor was told to end")
+                .fix("run the command again"),
+        ),
+        _ => None,
+    }
+}
+
+fn wait_for_command(inbox: &Inbox<Signalled>) -> Exit {
+    loop {
+        inbox.wait(None);
+        if let Some(Signalled::CommandEnded(exit)) = inbox.take() {
+            return exit;
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! One module for each command. Nothing outside this folder but `main` uses them.
+
+pub mod audit;
+pub mod bundle;
+pub mod collect;
+pub mod diff;
+pub mod doctor;
+pub mod explain;
+pub mod generate;
+pub mod lease;
+pub mod policy;
+pub mod report;
+pub mod restore;
+pub mod setup;
+pub mod status;
+pub mod stop;
+pub mod view;

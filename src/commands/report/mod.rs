@@ -1,0 +1,60 @@
+//! `safeprof report`.
+
+mod namer;
+
+use safeprof_protocol::Diagnostic;
+use safeprof_report::{Format, Selection};
+
+use self::namer::Namer;
+use crate::cli;
+use crate::console::{self, Progress};
+use crate::diagnostics::as_record;
+use crate::recordings::{Input, Output, drop_capabilities, filters};
+
+pub fn run(options: &cli::Report) -> Result<(), Diagnostic> {
+    let filter = filters::filter(&options.filters)?;
+    let input = Input::open(&options.file)?;
+    let output = Output::open(options.output.as_deref(), [&input])?;
+    let format = format(options.format.or_else(|| output.named_format()));
+    if format == Format::Pprof {
+        output.refuse_terminal()?;
+    }
+    let namer = (!options.debug_dir.is_empty()).then(|| Namer::start(&options.debug_dir));
+    let mut namer = namer.transpose()?;
+    drop_capabilities()?;
+
+    let progress = Progress::start();
+    let mut profile = match &mut namer {
+        Some(namer) => input.read(&progress, Some(&mut |module, at| namer.name(module, at))),
+        None => input.read(&progress, None),
+    }?;
+    for flaw in input.flaws(&profile).into_iter().chain(namer.and_then(Namer::shortfall)) {
+        // The text report shows its diagnostics itself.
+        if format != Format::Text || output.is_a_file() {
+            console::diagnose(&flaw);
+        }
+        profile.diagnostics.push(as_record(&flaw));
+    }
+
+    progress.stage("Writing the report");
+    filter.narrow_readings(&mut profile);
+    let mut selection = Selection::narrowed(&profile, &filter);
+    filters::check_matched(&profile, &selection, &filter)?;
+    selection.analysis = filters::analysis(&options.filters, &profile)?;
+    if format.needs_stacks() {
+        filters::check_has_stacks(selection.first_analysis(&profile))?;
+    }
+    output.write(&progress, |out| safeprof_report::render(&profile, &selection, format, out))
+}
+
+fn format(format: Option<cli::Format>) -> Format {
+    match format {
+        None | Some(cli::Format::Text) => Format::Text,
+        Some(cli::Format::Json) => Format::Json,
+        Some(cli::Format::Html) => Format::Html,
+        Some(cli::Format::Svg) => Format::Svg,
+        Some(cli::Format::Folded) => Format::Folded,
+        Some(cli::Format::Pprof) => Format::Pprof,
+        Some(cli::Format::Firefox) => Format::Firefox,
+    }
+}

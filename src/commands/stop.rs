@@ -1,0 +1,54 @@
+//! `safeprof stop`.
+
+use std::time::{Duration, Instant};
+
+use safeprof_protocol::{Code, Diagnostic, TaskId};
+
+use crate::console;
+use crate::remote::{self, Call, Collection, STOP_DOOR};
+
+/// Source lines are added at the end, which can take a while.
+const FINISH_PATIENCE: Duration = Duration::from_secs(45);
+
+pub fn run(id: Option<TaskId>) -> Result<(), Diagnostic> {
+    let collection = choose(id)?;
+    let id = collection.id;
+    let silent =
+        || Diagnostic::new(Code::CollectionSilent, format!("collection {id} does not answer"));
+    let status = match &collection.status {
+        Some(status) => status,
+        None if collection.is_visible => return Err(silent()),
+        None => {
+            let message = format!("collection {id} belongs to uid {}", collection.uid);
+            return Err(Diagnostic::new(Code::CollectionForbidden, message));
+        }
+    };
+    // It hangs up once the recording is finished, and after that refuses calls.
+    match Call::to(&collection.name, STOP_DOOR) {
+        Ok(call) => drop(call.hear(Instant::now() + FINISH_PATIENCE).ok_or_else(silent)?),
+        Err(error) if error.kind() == std::io::ErrorKind::ConnectionRefused => {}
+        Err(_) => return Err(silent()),
+    }
+    let report = console::quoted(["safeprof", "report", &status.output]);
+    console::print(&format!(
+        "Collection {id} is finished, and its target runs on.\nnext: {report}\n"
+    ))
+}
+
+fn choose(id: Option<TaskId>) -> Result<Collection, Diagnostic> {
+    let mut collections = remote::everyone();
+    collections.retain(|collection| id.map_or(collection.is_visible, |id| collection.id == id));
+    if id.is_none() && collections.len() > 1 {
+        let message = format!("{} collections are running", collections.len());
+        let line = |Collection { id, status, .. }: &Collection| {
+            format!("safeprof stop {id}  # {}", status.as_ref().map_or("", |it| &it.target))
+        };
+        let ambiguous = Diagnostic::new(Code::CollectionAmbiguous, message);
+        return Err(ambiguous.fix_lines(collections.iter().map(line).collect()));
+    }
+    let message = match id {
+        Some(id) => format!("there is no collection {id}"),
+        None => "no collection of yours is running".into(),
+    };
+    collections.pop().ok_or_else(|| Diagnostic::new(Code::CollectionMissing, message))
+}

@@ -1,0 +1,94 @@
+//! Keeps the page's data in step with a recording that grows, or that a new collection replaces.
+
+use std::io::Seek;
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::Instant;
+
+use safeprof_protocol::Diagnostic;
+use safeprof_report::{Filter, Selection, html};
+
+use crate::cli;
+use crate::console::{self, Progress};
+use crate::diagnostics::{as_record, system_call_failed};
+use crate::recordings::{Input, filters};
+
+/// The host may be the one that matters, so a read is followed by a rest this many times as long.
+const REST: u32 = 19;
+
+#[derive(Default)]
+pub struct Snapshot {
+    /// An HTTP entity tag.
+    pub version: String,
+    pub data: String,
+}
+
+pub struct Follower<'a> {
+    input: Input,
+    filter: Filter,
+    options: &'a cli::Filters,
+    snapshot: Arc<Snapshot>,
+    /// Of the last attempt, so that a file that cannot be read is reported once.
+    version_tried: String,
+    rests_until: Instant,
+}
+
+impl<'a> Follower<'a> {
+    pub fn start(
+        input: Input,
+        filter: Filter,
+        options: &'a cli::Filters,
+    ) -> Result<Self, Diagnostic> {
+        let (snapshot, version_tried) = Default::default();
+        let rests_until = Instant::now();
+        let mut follower = Self { input, filter, options, snapshot, version_tried, rests_until };
+        follower.catch_up(&Progress::start())?;
+        Ok(follower)
+    }
+
+    /// It reads only when it is asked, so a page that nobody looks at costs nothing.
+    pub fn latest(&mut self) -> Arc<Snapshot> {
+        if Instant::now() >= self.rests_until {
+            // Without its capabilities, root may not be able to open the file again.
+            let is_filled = self.input.path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+            if let Some(Ok(input)) = is_filled.then(|| Input::open(&self.input.path)) {
+                self.input = input;
+            }
+            let _ = self.catch_up(&Progress::default()).inspect_err(console::diagnose);
+        }
+        Arc::clone(&self.snapshot)
+    }
+
+    fn catch_up(&mut self, progress: &Progress) -> Result<(), Diagnostic> {
+        let file =
+            self.input.file.metadata().map_err(|error| self.input.unreadable(error.into()))?;
+        let version =
+            format!("\"{}-{}-{}.{}\"", file.ino(), file.len(), file.mtime(), file.mtime_nsec());
+        if version == self.version_tried {
+            return Ok(());
+        }
+        self.version_tried.clone_from(&version);
+        let began = Instant::now();
+        let data = self.read(progress);
+        self.rests_until = Instant::now() + began.elapsed() * REST;
+        self.snapshot = Arc::new(Snapshot { version, data: data? });
+        Ok(())
+    }
+
+    fn read(&mut self, progress: &Progress) -> Result<String, Diagnostic> {
+        // A pipe cannot be rewound, and is read once.
+        let _ = self.input.file.rewind();
+        let mut profile = self.input.read(progress, None)?;
+        let flaws = self.input.flaws(&profile);
+        profile.diagnostics.extend(flaws.iter().map(as_record));
+        progress.stage("Preparing the page");
+        self.filter.narrow_readings(&mut profile);
+        let mut selection = Selection::narrowed(&profile, &self.filter);
+        // While the recording grows, what the filters ask for may yet come.
+        if profile.complete {
+            filters::check_matched(&profile, &selection, &self.filter)?;
+        }
+        selection.analysis = filters::analysis(self.options, &profile)?;
+        html::data(&profile, &selection).map_err(|error| system_call_failed("make the page", error))
+    }
+}

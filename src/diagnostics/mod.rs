@@ -1,0 +1,37 @@
+//! Finds the words, the cause and the fix for what has gone wrong.
+
+pub mod faults;
+pub mod host_events;
+pub mod obstacles;
+pub mod rules;
+
+use std::fmt::Display;
+
+use nix::sys::signal::Signal;
+use safeprof_protocol::{Code, Diagnostic, TaskId};
+use safeprof_recording::records;
+
+use crate::host::procfs::{self, Process};
+
+pub fn system_call_failed(attempt: impl Display, error: impl Display) -> Diagnostic {
+    Diagnostic::new(Code::SystemCallFailed, format!("could not {attempt}: {error}"))
+}
+
+pub fn signal_name(number: i32) -> String {
+    Signal::try_from(number).map_or(format!("signal {number}"), |signal| signal.to_string())
+}
+
+pub fn name_of(id: TaskId) -> String {
+    Process::read(id).map_or(format!("pid {id}"), |process| process.to_string())
+}
+
+pub fn as_record(diagnostic: &Diagnostic) -> records::Diagnostic {
+    records::Diagnostic {
+        time_ns: procfs::now_ns(),
+        severity: diagnostic.severity.to_string(),
+        code: diagnostic.code.name().into(),
+        message: diagnostic.message.clone(),
+        cause: diagnostic.cause.clone(),
+        fix: diagnostic.fix.join("\n"),
+    }
+}

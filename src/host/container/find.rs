@@ -1,0 +1,131 @@
+//! From a container's name or id to its cgroup.
+
+use std::fs;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{OFlags, fcntl_setfl};
+use safeprof_protocol::{Code, Diagnostic, TaskId};
+use serde_json::Value;
+
+use crate::host::cgroups;
+use crate::host::orphans::spawn_our_own;
+
+/// How to ask each runtime, and where its JSON has the id and the pid.
+const RUNTIMES: [(&str, &str, &str); 5] = [
+    ("docker container inspect", "/0/Id", "/0/State/Pid"),
+    ("podman container inspect", "/0/Id", "/0/State/Pid"),
+    ("nerdctl container inspect", "/0/Id", "/0/State/Pid"),
+    ("crictl inspect", "/status/id", "/info/pid"),
+    ("runc state", "/id", "/pid"),
+];
+const RUNTIME_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_ANSWER_BYTES: u64 = 4 << 20;
+const MAX_NAME_BYTES: usize = 256;
+const MIN_ID_DIGITS: usize = 4;
+const MAX_CGROUPS: usize = 100_000;
+
+pub fn cgroup_of(typed: &str) -> Result<PathBuf, Diagnostic> {
+    // Kubernetes shows an id as `containerd://ID`, and Docker a name as `/NAME`.
+    let name = typed.trim().rsplit('/').next().unwrap_or_default();
+    let missing = |message| Diagnostic::new(Code::ContainerMissing, message);
+    if name.len() > MAX_NAME_BYTES || !name.starts_with(char::is_alphanumeric) {
+        return Err(missing(
+            "a container's name starts with a letter or a digit, and is short".into(),
+        ));
+    }
+    if let Some(cgroup) = RUNTIMES.iter().find_map(|runtime| ask(runtime, name)) {
+        return Ok(cgroup);
+    }
+    match &search(name)[..] {
+        [] => Err(missing(format!("no container {name} is running"))),
+        [only] => Ok(only.clone()),
+        several => {
+            let lines = several.iter().take(5).map(|path| format!("--cgroup {}", path.display()));
+            let ambiguous = missing(format!("{} containers fit {name}", several.len()));
+            Err(ambiguous.cause("their ids start alike").fix_lines(lines.collect()))
+        }
+    }
+}
+
+fn ask((command, id_at, pid_at): &(&str, &str, &str), name: &str) -> Option<PathBuf> {
+    let answer: Value = serde_json::from_slice(&output_of(command, name)?).ok()?;
+    let pid = TaskId::new(answer.pointer(pid_at)?.as_u64()?.try_into().ok()?)?;
+    let (id, own) = (answer.pointer(id_at)?.as_str()?, cgroups::of(pid)?);
+    // A first process such as systemd moves itself further down.
+    let has_id =
+        |folder: &&Path| folder.file_name().is_some_and(|it| is_named(&it.to_string_lossy(), id));
+    Some(own.ancestors().find(has_id).unwrap_or(&own).into())
+}
+
+fn output_of(command: &str, name: &str) -> Option<Vec<u8>> {
+    let mut words = command.split(' ');
+    let mut command = Command::new(words.next()?);
+    command.args(words).arg(name).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = spawn_our_own(&mut command).ok()?;
+    let (began, mut answer) = (Instant::now(), Vec::new());
+    if let Some(pipe) =
+        child.stdout.take().filter(|pipe| fcntl_setfl(pipe, OFlags::NONBLOCK).is_ok())
+    {
+        let mut pipe = pipe.take(MAX_ANSWER_BYTES);
+        while pipe.read_to_end(&mut answer).is_err() && began.elapsed() < RUNTIME_PATIENCE {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+    // One that has answered ends by itself, and may have locks to let go of.
+    while matches!(child.try_wait(), Ok(None)) && began.elapsed() < RUNTIME_PATIENCE {
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    let _ = child.kill().and_then(|()| child.wait());
+    Some(answer)
+}
+
+/// For when no runtime answers, as with a rootless container of another user's.
+fn search(name: &str) -> Vec<PathBuf> {
+    let (mut unvisited, mut found) = (Vec::from_iter(cgroups::hierarchy()), Vec::new());
+    for _ in 0..MAX_CGROUPS {
+        let Some(folder) = unvisited.pop() else { break };
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                let fits = is_named(&entry.file_name().to_string_lossy(), name);
+                if fits { &mut found } else { &mut unvisited }.push(entry.path());
+            }
+        }
+    }
+    found
+}
+
+/// Runtimes name a cgroup `ID`, `PREFIX-ID.scope`, `lxc.payload.NAME` or `machine-NAME.scope`.
+fn is_named(cgroup: &str, name: &str) -> bool {
+    let stem = cgroup.trim_end_matches(".scope");
+    let id = stem.rsplit(['-', ':']).next().unwrap_or(stem);
+    let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let has_name = |prefix| stem.strip_prefix(prefix) == Some(name);
+    // conmon watches a container from a cgroup beside it, with the same id.
+    is_id
+        && !stem.contains("conmon")
+        && name.len() >= MIN_ID_DIGITS
+        && id.starts_with(&name.to_lowercase())
+        || ["lxc.payload.", "machine-"].into_iter().any(has_name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_runtimes_cgroups_are_known_by_a_part_of_the_id() {
+        let id = "3f9a".repeat(16);
+        for shape in
+            ["ID", "docker-ID.scope", "libpod-ID", "cri-containerd-ID.scope", "a.slice:crio:ID"]
+        {
+            let cgroup = shape.replace("ID", &id);
+            assert!(is_named(&cgroup, "3F9A3f") && is_named(&cgroup, &id), "{shape}");
+            assert!(!is_named(&cgroup, "3f9") && !is_named(&cgroup, "f9a3"), "{shape}");
+        }
+        assert!(!is_named(&format!("libpod-conmon-{id}.scope"), &id));
+        assert!(is_named("lxc.payload.db", "db") && !is_named("db", "db"));
+    }
+}

@@ -1,0 +1,11 @@
+//! What the front end can find out about its host, with the user's own rights.
+
+pub mod accounts;
+pub mod cgroups;
+pub mod container;
+pub mod installation;
+pub mod invoker;
+pub mod kernel;
+pub mod orphans;
+pub mod procfs;
+pub mod program;

@@ -1,0 +1,28 @@
+//! What the commands that read recordings share.
+
+pub mod archive;
+pub mod filters;
+mod input;
+mod output;
+
+use caps::CapSet;
+use safeprof_protocol::Diagnostic;
+
+pub use self::input::Input;
+pub use self::output::Output;
+use crate::diagnostics::system_call_failed;
+use crate::host::invoker;
+
+/// A recording may come from anywhere, so not even root parses one with capabilities.
+pub fn drop_capabilities() -> Result<(), Diagnostic> {
+    let drop_all = || -> Result<(), Box<dyn std::error::Error>> {
+        // Root without capabilities could not read their debug files.
+        invoker::take_their_rights()?;
+        nix::sys::prctl::set_no_new_privs()?;
+        for set in [CapSet::Effective, CapSet::Inheritable, CapSet::Permitted] {
+            caps::clear(None, set)?;
+        }
+        Ok(())
+    };
+    drop_all().map_err(|error| system_call_failed("drop capabilities", error))
+}

@@ -1,0 +1,146 @@
+//! What is to be profiled, as the command line names it.
+
+mod family;
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use nix::unistd::geteuid;
+use safeprof_policy::Scope;
+use safeprof_protocol::control::{self, MAX_NAMED_PROCESSES};
+use safeprof_protocol::{Code, Diagnostic, TaskId};
+
+use self::family::Family;
+use crate::host::kernel::Kernel;
+use crate::host::procfs::{self, Process};
+use crate::host::{cgroups, container};
+use crate::launch::Parked;
+use crate::{cli, console};
+
+pub struct Target {
+    pub scope: Scope,
+    pub for_supervisor: control::Target,
+    pub description: String,
+    /// The launched command, or the processes of `--pid`.
+    pub heads: Vec<Process>,
+    /// `None` for a cgroup or the system.
+    pub family: Option<Arc<Family>>,
+    pub cgroup: Option<(File, PathBuf)>,
+}
+
+impl Target {
+    pub fn find(
+        options: &cli::Collect,
+        parked: Option<&Parked>,
+        kernel: &Kernel,
+    ) -> Result<Self, Diagnostic> {
+        if let Some(parked) = parked {
+            let command = console::described(&options.command);
+            let order = control::Target::Parked { pid: parked.id(), command: command.clone() };
+            let is_wide =
+                options.scope == Some(cli::Scope::Cgroup) && !kernel.is_safer_in_task_scope();
+            let scope = if is_wide { Scope::Cgroup } else { Scope::Task };
+            Ok(Self::new(scope, order, &command)
+                .headed_by(Process::read(parked.id()).into_iter().collect()))
+        } else if let Some(path) = &options.cgroup {
+            Self::in_cgroup(path, &format!("cgroup {}", path.display()))
+        } else if let Some(name) = &options.container {
+            Self::in_cgroup(&container::cgroup_of(name)?, &format!("container {name}"))
+        } else if options.all {
+            Ok(Self::new(Scope::System, control::Target::System, "the whole system"))
+        } else if options.pid.len() > MAX_NAMED_PROCESSES {
+            let message = format!("--pid takes at most {MAX_NAMED_PROCESSES} processes");
+            Err(Diagnostic::new(Code::TooManyDescriptors, message)
+                .fix("name their parent, or use --cgroup"))
+        } else {
+            let heads: Vec<_> =
+                options.pid.iter().map(|&id| running_process(id)).collect::<Result<_, _>>()?;
+            let names = heads.iter().map(Process::to_string).collect::<Vec<_>>().join(", ");
+            let order = control::Target::Processes(heads.iter().map(|head| head.id).collect());
+            Ok(Self::new(Scope::Task, order, &names).headed_by(heads))
+        }
+    }
+
+    fn new(scope: Scope, for_supervisor: control::Target, description: &str) -> Self {
+        let description = description.chars().take(console::MAX_DESCRIPTION_CHARACTERS).collect();
+        Self { scope, for_supervisor, description, heads: Vec::new(), family: None, cgroup: None }
+    }
+
+    fn headed_by(self, heads: Vec<Process>) -> Self {
+        Self { family: Some(Arc::new(Family::of(heads.clone()))), heads, ..self }
+    }
+
+    fn in_cgroup(path: &Path, description: &str) -> Result<Self, Diagnostic> {
+        let folder = cgroups::open(path)?;
+        let path = cgroups::of_folder(&folder).unwrap_or_else(|| path.into());
+        let target = Self::new(Scope::Cgroup, control::Target::Cgroup, description);
+        Ok(Self { cgroup: Some((folder, path)), ..target })
+    }
+
+    /// Whether `/proc` shows a process to be the target's.
+    pub fn includes(&self, id: TaskId) -> bool {
+        match (&self.family, &self.cgroup) {
+            (Some(family), _) => family.descends(id),
+            (_, Some((_, path))) => cgroups::of(id).is_some_and(|its| its.starts_with(path)),
+            (None, None) => true,
+        }
+    }
+
+    /// `reported` are the processes that the worker has seen.
+    pub fn living(&self, reported: &[TaskId]) -> Vec<Process> {
+        self.family.as_ref().map(|family| family.living(reported)).unwrap_or_default()
+    }
+
+    /// The same for any kind of target.
+    pub fn members(&self, reported: &[TaskId]) -> Vec<Process> {
+        let ids = match (&self.family, &self.cgroup) {
+            (Some(family), _) => return family.living(reported),
+            (_, Some((_, path))) => cgroups::processes_under(path),
+            (None, None) => procfs::processes(),
+        };
+        let others = ids.into_iter().filter(|id| id.get() != std::process::id());
+        others.filter_map(Process::read).filter(|process| !process.is_kernel_thread).collect()
+    }
+
+    pub fn is_launched(&self) -> bool {
+        matches!(self.for_supervisor, control::Target::Parked { .. })
+    }
+
+    pub fn may_include(&self, id: TaskId) -> bool {
+        self.family.as_ref().is_none_or(|family| family.may_include(id))
+    }
+
+    /// Whether a process's memory may go to a worker that the target may have taken over. A daemon
+    /// has left its parent, and passes only as a user whose memory the target could read itself.
+    pub fn shares_secrets_with(&self, id: TaskId) -> bool {
+        let is_daemon_of = |family: &Family| {
+            let uid = procfs::status_number(id, "Uid");
+            family.may_include(id) && family.owners().any(|owner| owner != 0 && Some(owner) == uid)
+        };
+        self.includes(id) || self.family.as_deref().is_some_and(is_daemon_of)
+    }
+
+    pub fn attached_processes_have_ended(&self) -> bool {
+        matches!(self.for_supervisor, control::Target::Processes(_))
+            && self.heads.iter().all(|head| head.again().is_none())
+    }
+}
+
+/// Whether we may profile it is for the supervisor to say, so that a refusal is on record.
+fn running_process(id: TaskId) -> Result<Process, Diagnostic> {
+    let of_thread = procfs::status_number(id, "Tgid").and_then(TaskId::new);
+    let process = of_thread.and_then(Process::read).filter(|process| !process.has_ended());
+    process.ok_or_else(|| Diagnostic::new(Code::TargetMissing, format!("there is no process {id}")))
+}
+
+pub fn is_protected(process: &Process) -> bool {
+    !geteuid().is_root() && is_unreadable(process)
+}
+
+/// In a container, root too may lack the right.
+pub fn is_unreadable(process: &Process) -> bool {
+    let link = std::fs::read_link(format!("/proc/{}/exe", process.id));
+    link.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied)
+}
