@@ -2,7 +2,18 @@
 
 use safeprof_recording::records::Measure;
 
-use crate::unwind::Registers;
+use crate::c_string::until_nul;
+
+/// What a record in a ring says.
+#[derive(Debug, PartialEq)]
+pub enum Record<'a> {
+    Sample(Sample<'a>),
+    Change(Change),
+    Request(Request),
+    Lost(u64),
+    Throttle,
+    Irrelevant,
+}
 
 /// Ids as the kernel gives them: 0 is the idle task, or one outside our pid namespace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,10 +36,6 @@ impl TaskName {
     pub fn as_bytes(&self) -> &[u8] {
         until_nul(&self.0)
     }
-}
-
-pub fn until_nul(bytes: &[u8]) -> &[u8] {
-    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -106,6 +113,20 @@ pub enum UserState {
         pc: u64,
     },
     Native(Registers),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Registers {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// `bx` on x86-64, and the link register on arm64.
+    pub extra: u64,
+}
+
+impl Registers {
+    /// `/proc` gives only `pc` and `sp`. No frame is at this address, since it is odd.
+    pub const UNKNOWN_FP: u64 = u64::MAX;
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,8 +6,9 @@ use std::io::{BufRead, BufReader, Read};
 use rustc_hash::FxHashMap;
 use safeprof_recording::records::{Frame, FrameKind};
 
+use crate::c_string::until_nul;
 use crate::elf::demangle;
-use crate::event::{ChainMarker, Sample, until_nul};
+use crate::event::{ChainMarker, Sample};
 use crate::limits::Limits;
 use crate::output::Tables;
 use crate::pulse;

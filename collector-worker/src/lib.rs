@@ -1,12 +1,15 @@
 //! The sandboxed part of safeprof, which turns rings into a recording.
 //!
 //! ```text
-//!          main thread             processing thread
-//! rings ──▶ drain ──▶ queue ──▶ tasks ──▶ stacks ──▶ output ──▶ recording
-//!             ▲                   │     unwind, elf     ▲
-//!             │                   └─▶ modules ──▶ sources
-//!         supervisor                    └─▶ broker ──▶ front end
+//!      main thread       processing thread
+//! rings ──▶ drain ──▶ queue ──▶ processor ──▶ stacks, analyses ──▶ output ──▶ recording
+//!             ▲                     │           │ unwind, kernel, runtimes ▲
+//!             │                     ▼           ▼                          │
+//!         supervisor              tasks ──▶ modules, elf ──▶ sources ──────┘
+//!                                               └──▶ broker ──▶ front end
 //! ```
+//!
+//! A worker that the front end starts has no rings, and only looks up symbols: see `naming`.
 //!
 //! All that arrives may be hostile, so nothing is read before `sandbox` has done its work. The main
 //! thread never waits for the processing thread while there are rings to drain or ticks to answer.
@@ -16,6 +19,7 @@
 mod allocator;
 mod analyses;
 mod broker;
+mod c_string;
 mod drain;
 mod elf;
 mod event;
@@ -35,6 +39,8 @@ mod runtimes;
 mod sandbox;
 mod sources;
 mod stacks;
+mod supervisor;
+mod surroundings;
 mod tasks;
 mod unwind;
 

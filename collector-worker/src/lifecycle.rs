@@ -15,30 +15,11 @@ use crate::drain::Drain;
 use crate::limits::Limits;
 use crate::processor::{Assignment, Processor};
 use crate::queue::Queue;
+use crate::supervisor::{Failure, Supervisor};
 use crate::{naming, sandbox};
-
-pub type Supervisor = Channel<Report, Order>;
 
 /// Demanglers and DWARF readers recurse. The stack counts against `RLIMIT_DATA`.
 const PROCESSING_STACK_BYTES: usize = 2 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Failure {
-    #[error("cannot confine the worker: {0}")]
-    Sandbox(#[from] sandbox::Error),
-    #[error("cannot start the worker: {0}")]
-    Start(io::Error),
-    #[error("cannot talk to the supervisor: {0}")]
-    Supervisor(#[from] ChannelError),
-    #[error("the supervisor's order was out of turn or lacked a descriptor")]
-    OutOfTurn,
-    #[error("cannot map a ring: {0}")]
-    MapRing(io::Error),
-    #[error("cannot wait for the rings: {0}")]
-    Poll(rustix::io::Errno),
-    #[error("the processing thread failed")]
-    Processing,
-}
 
 pub fn run() -> Result<(), Failure> {
     let restricted = sandbox::restrict()?;

@@ -14,10 +14,10 @@ use crate::elf::{self, Contents, Elf, Symbols, demangle, each_function};
 use crate::limits::Limits;
 use crate::sources::{self, MappedFile, Place};
 
-type Report = Channel<Reply, Question>;
+type Client = Channel<Reply, Question>;
 
 /// Ends with an error when the report closes the socket.
-pub fn serve(report: &Report, limits: Limits) -> Result<(), ChannelError> {
+pub fn serve(report: &Client, limits: Limits) -> Result<(), ChannelError> {
     let mut addresses = Vec::new();
     loop {
         let Received { message, mut descriptors } = report.receive(Duration::MAX)?;
@@ -44,7 +44,7 @@ pub fn serve(report: &Report, limits: Limits) -> Result<(), ChannelError> {
 }
 
 /// Debug information that cannot be used is an error, but the symbols' names are still given.
-fn describe(file: &Elf, addresses: &[u64], limits: Limits, report: &Report) -> elf::Result<()> {
+fn describe(file: &Elf, addresses: &[u64], limits: Limits, report: &Client) -> elf::Result<()> {
     let symbols = Symbols::read(file, ".symtab")?;
     let mapped = MappedFile::new(file)?;
     let sections = mapped.sections(limits);
@@ -67,7 +67,7 @@ fn describe(file: &Elf, addresses: &[u64], limits: Limits, report: &Report) -> e
 }
 
 /// Gives one function more than can be probed, if there are that many.
-fn find(file: &Elf, pattern: &str, report: &Report) -> elf::Result<()> {
+fn find(file: &Elf, pattern: &str, report: &Client) -> elf::Result<()> {
     let (pattern, mut found) = (WildMatch::new(pattern), BTreeMap::new());
     let mut visit = |raw: &[u8], address| {
         let name = demangle(raw);

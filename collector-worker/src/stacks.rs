@@ -5,14 +5,14 @@ use safeprof_recording::records::{Frame, FrameKind};
 
 use crate::broker::Broker;
 use crate::elf::Plt;
-use crate::event::{Cause, Sample, UserState};
+use crate::event::{Cause, Registers, Sample, UserState};
 use crate::kernel::Kernel;
 use crate::limits::Limits;
-use crate::modules::{Module, ModuleId, Modules, SourceFrame};
+use crate::modules::{Mapping, Module, ModuleId, SourceFrame};
 use crate::output::Tables;
 use crate::runtimes::{Interpreter, Native, Role, Runtimes, Walk};
-use crate::tasks::{Mapping, Process};
-use crate::unwind::{Call, Cursor, Ending, Registers, Scratch, Step};
+use crate::surroundings::Surroundings;
+use crate::unwind::{Call, Caller, Cursor, Ending, Scratch, Step};
 
 /// A deeper stack is marked as too deep.
 const MAX_FRAMES: usize = 1024;
@@ -28,14 +28,6 @@ struct Site {
     /// A module that could not be had at first may turn up later.
     from_image: bool,
     role: Role,
-}
-
-/// What a walk draws on.
-pub struct Surroundings<'a> {
-    pub process: &'a mut Process,
-    pub modules: &'a mut Modules,
-    pub broker: &'a mut Broker,
-    pub tables: &'a mut Tables,
 }
 
 pub struct Stacks {
@@ -225,23 +217,25 @@ impl Stacks {
     }
 }
 
-/// Whether the code before `return_address` calls this function: surely, perhaps, or with `None` not.
+/// Whether the code before `return_address` calls this function. `None` if it does not.
 fn could_call(
     return_address: u64,
     (callee, start): (ModuleId, Option<u64>),
     sample: &Sample,
     around: &mut Surroundings,
-) -> Option<bool> {
+) -> Option<Caller> {
     let mapping = *around.process.space.find(return_address)?;
     let (pid, time_ns) = (sample.head.task.pid, sample.head.time_ns);
     let image = around.modules.sampled(mapping.module, pid, time_ns, around.broker)?.image()?;
     let offset = return_address.wrapping_add(mapping.to_offset);
     match Call::before(image.file.array(offset.checked_sub(8)?).ok()?)? {
-        Call::Indirect => Some(false),
+        Call::Indirect => Some(Caller::Possible),
         Call::By(distance) => {
             let target = image.file.address_of(offset)?.wrapping_add_signed(distance);
-            let is_sure = (mapping.module, Some(target)) == (callee, start);
-            (is_sure || start.is_none() || Plt::contains(&image.file, target)).then_some(is_sure)
+            if (mapping.module, Some(target)) == (callee, start) {
+                return Some(Caller::Sure);
+            }
+            (start.is_none() || Plt::contains(&image.file, target)).then_some(Caller::Possible)
         }
     }
 }

@@ -178,7 +178,9 @@ pub fn decide(request: Request, host: Host, rights: &Rights) -> Result<Grant, De
         frequency_hz: request.frequency_hz.min(fastest_hz).clamp(1, limits::MAX_FREQUENCY_HZ),
         stack_copy_bytes: request.stack_copy_bytes.min(limits::MAX_STACK_COPY_BYTES) / 8 * 8,
         kernel_stacks: request.kernel_stacks && rights.grants(Key::KernelStacks),
-        disk_requests: request.disk_requests && sees_disks,
+        // Their costs are calibrated only for the analyses that need them.
+        switch_stacks: request.switch_stacks && request.analyses.looks_at_waits(),
+        disk_requests: request.disk_requests && request.analyses.io && sees_disks,
         file_bytes: request.file_bytes.min(*limits::FILE_BYTES.end()),
         worker_memory_bytes: request.worker_memory_bytes.min(most_memory),
         delay: request.delay.min(longest),

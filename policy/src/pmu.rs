@@ -36,6 +36,23 @@ const TOP_DOWN: [&[Counter]; 4] = [
 ];
 
 impl Counter {
+    pub const ALL: [Self; 14] = [
+        Cycles,
+        Instructions,
+        CacheMisses,
+        BranchMisses,
+        Slots,
+        Retiring,
+        BadSpeculation,
+        FrontEndBound,
+        BackEndBound,
+        TotalSlots,
+        SlotsIssued,
+        SlotsRetired,
+        FetchBubbles,
+        RecoveryBubbles,
+    ];
+
     /// As x86 names it, and so do recordings.
     pub fn name(self) -> &'static str {
         self.names()[0]

@@ -105,7 +105,8 @@ proptest! {
         let has_probes = !request.analyses.calls || has(Key::Probes) && request.scope == Scope::Task;
         prop_assert_eq!(verdict.is_ok(), has_scope && has_probes && policy.allows(Key::MaxCollections) > 0);
         let Ok(grant) = verdict else { return Ok(()) };
-        prop_assert_eq!(grant.disk_requests, request.disk_requests && has(Key::DeviceIo));
+        prop_assert_eq!(grant.disk_requests, request.disk_requests && request.analyses.io && has(Key::DeviceIo));
+        prop_assert_eq!(grant.switch_stacks, request.switch_stacks && request.analyses.looks_at_waits());
         for key in Key::ALL {
             prop_assert!(grant.amount(key) <= request.amount(key).min(Some(policy.allows(key))));
         }

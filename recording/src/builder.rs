@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 
 use crate::ids::{IdMap, nth_id};
-use crate::limits::{Allowance, MAX_INLINE_DEPTH, MAX_PROBES};
+use crate::limits::{Allowance, MAX_INLINE_DEPTH, MAX_PROBES_READ};
 use crate::records::{
     self, Batch, Chunk, Crash, Diagnostic, Disk, FrameKind, Interval, Loss, Measure,
 };
@@ -108,6 +108,7 @@ impl Builder {
         self.profile.namespace_pids.extend(pids);
         let readings = chunk.readings.unwrap_or_default();
         self.allowance.spend::<Disk>(readings.records())?;
+        self.allowance.spend::<u32>(readings.latencies.iter().map(|it| it.buckets.len()).sum())?;
         self.profile.readings.append(readings);
 
         let Some(batch) = chunk.batch else { return Ok(()) };
@@ -240,7 +241,7 @@ impl Builder {
 
     /// For each stack, whether its thread was in the trap of a probe, or had just come out of it.
     fn in_probes(&self) -> Vec<bool> {
-        let probes = self.profile.readings.probes.iter().take(MAX_PROBES);
+        let probes = self.profile.readings.probes.iter().take(MAX_PROBES_READ);
         let mut in_probes = Vec::new();
         for (_, stack) in self.stacks.iter() {
             let frame = &self.frames[stack.frame];

@@ -1,3 +1,5 @@
+//! A recording as chunks, not as a profile.
+
 use std::io::Read;
 
 use crate::ReadError;

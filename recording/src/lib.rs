@@ -13,6 +13,7 @@ pub mod framing;
 mod ids;
 pub mod limits;
 mod profile;
+mod read;
 pub mod records;
 mod scanner;
 mod symbols;

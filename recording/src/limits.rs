@@ -11,7 +11,9 @@ pub const MAX_INLINE_DEPTH: usize = 128;
 /// A longer name or path is cut.
 pub const MAX_NAME_BYTES: usize = 4096;
 /// Beyond these, probes are not looked for in stacks.
-pub const MAX_PROBES: usize = 256;
+pub const MAX_PROBES_READ: usize = 256;
+/// More would take long to match with their samples. `collect` records no more.
+pub const MAX_CRASHES: usize = 256;
 /// Intervals, diagnostics, crashes and readings in one chunk. A chunk with more counts as damaged.
 pub const MAX_RECORDS_PER_CHUNK: usize = 1 << 18;
 

@@ -1,15 +1,10 @@
 //! A recording as reports see it: weighted samples over stacks of functions.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::sync::Arc;
 
-use crate::builder::Builder;
-use crate::limits::{Allowance, MAX_DECODED_BYTES};
 use crate::records::{Crash, Diagnostic, End, Interval, Loss, Measure, Readings, Start};
-use crate::scanner::Scanner;
-use crate::weights::Weights;
-use crate::{Id, ReadError, Table, Totals};
+use crate::{Id, Table, Totals};
 
 /// Names in a profile are as the target gave them: escape them before they are shown.
 #[derive(Debug, Default)]
@@ -125,33 +120,6 @@ pub struct LateLine {
 pub type Namer<'a> = &'a mut dyn FnMut(&Module, &[u64]) -> Vec<LateLine>;
 
 impl Profile {
-    /// Reads every whole chunk up to the current end of a recording.
-    pub fn read(reader: impl Read) -> Result<Self, ReadError> {
-        Self::read_within(reader, Allowance(MAX_DECODED_BYTES), None)
-    }
-
-    /// The same, and asks `namer` about the addresses that have no source line.
-    pub fn read_with(reader: impl Read, namer: Namer) -> Result<Self, ReadError> {
-        Self::read_within(reader, Allowance(MAX_DECODED_BYTES), Some(namer))
-    }
-
-    fn read_within(
-        reader: impl Read,
-        allowance: Allowance,
-        namer: Option<Namer>,
-    ) -> Result<Self, ReadError> {
-        let mut scanner = Scanner::open(reader)?;
-        let mut builder = Builder::new(allowance)?;
-        while let Some(chunk) = scanner.next_chunk(&mut builder.allowance)? {
-            builder.add(chunk)?;
-        }
-        namer.map(|namer| builder.add_late_lines(namer)).transpose()?;
-        let mut profile = builder.finish()?;
-        profile.complete = profile.end.is_some() && !scanner.was_cut();
-        profile.damaged_bytes = scanner.damaged_bytes();
-        Ok(profile)
-    }
-
     pub fn name(&self, function: Id<Function>) -> &str {
         &self.strings[self.functions[function].name]
     }
@@ -178,37 +146,5 @@ impl Profile {
         let mut totals = Totals::default();
         self.intervals.iter().for_each(|interval| totals.add(interval));
         totals
-    }
-
-    /// The lowest and the highest number of samples for a second of CPU time.
-    pub fn rate_range_hz(&self) -> Option<(f64, f64)> {
-        let weights = Weights::new(self);
-        let rates = || weights.all().map(|weight_ns| 1e9 / weight_ns);
-        rates().reduce(f64::min).zip(rates().reduce(f64::max))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::framing::{Encoder, file_header};
-    use crate::records::{Batch, Chunk};
-
-    #[test]
-    fn a_small_file_cannot_unpack_past_the_limit() {
-        let batch = Batch {
-            sample_time_steps_us: vec![0; 10_000],
-            sample_threads: vec![0; 10_000],
-            sample_stacks: vec![0; 10_000],
-            ..Batch::default()
-        };
-        let chunk = Chunk { batch: Some(batch), ..Chunk::default() };
-        let chunk = Encoder::new().unwrap().encode(&chunk).unwrap();
-        let read = |chunks| {
-            let file = [file_header(), chunk.repeat(chunks)].concat();
-            Profile::read_within(&file[..], Allowance(1 << 20), None)
-        };
-        assert_eq!(read(1).unwrap().samples.len(), 10_000);
-        assert!(matches!(read(10), Err(ReadError::TooLarge)));
     }
 }

@@ -66,6 +66,15 @@ impl Weights {
     }
 }
 
+impl Profile {
+    /// The lowest and the highest number of samples for a second of CPU time.
+    pub fn rate_range_hz(&self) -> Option<(f64, f64)> {
+        let weights = Weights::new(self);
+        let rates = || weights.all().map(|weight_ns| 1e9 / weight_ns);
+        rates().reduce(f64::min).zip(rates().reduce(f64::max))
+    }
+}
+
 impl Span {
     /// `run` is one interval and the shed ones that directly follow it.
     fn new(run: &[Interval]) -> Option<Self> {

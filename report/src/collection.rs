@@ -66,3 +66,7 @@ impl Cause {
         Self { key, phrase }
     }
 }
+
+pub fn target(profile: &Profile) -> &str {
+    profile.start.as_ref().map_or("an unknown target", |start| &start.target)
+}

@@ -2,17 +2,21 @@
 
 use std::collections::HashMap;
 
+use safeprof_recording::limits::MAX_CRASHES;
 use safeprof_recording::records::Crash;
 use safeprof_recording::{Profile, Sample};
 
-/// More would take long to match with their samples. `collect` records no more.
-pub const MAX_CRASHES: usize = 256;
+use crate::MAX_LISTED_FRAMES;
+use crate::span::Span;
 
 pub struct Autopsy<'a> {
     pub crash: &'a Crash,
     pub process: &'a str,
+    pub since_start_ns: u64,
     /// Innermost first. Empty if the process was never sampled.
     pub last_stack: Vec<&'a str>,
+    /// With the frames that are not listed.
+    pub depth: usize,
     /// From that sample to the crash.
     pub age_ns: Option<u64>,
 }
@@ -28,10 +32,16 @@ pub fn examine(profile: &Profile) -> Option<Vec<Autopsy<'_>>> {
     for sample in &profile.samples {
         by_pid.entry(profile.threads[sample.thread].pid).and_modify(|all| all.push(sample));
     }
-    Some(crashes().map(|crash| autopsy(profile, crash, &by_pid[&crash.pid])).collect())
+    let span = Span::of(profile);
+    Some(crashes().map(|crash| autopsy(profile, span, crash, &by_pid[&crash.pid])).collect())
 }
 
-fn autopsy<'a>(profile: &'a Profile, crash: &'a Crash, samples: &[&Sample]) -> Autopsy<'a> {
+fn autopsy<'a>(
+    profile: &'a Profile,
+    span: Span,
+    crash: &'a Crash,
+    samples: &[&Sample],
+) -> Autopsy<'a> {
     let earlier = samples.iter().filter(|sample| sample.time_ns <= crash.time_ns);
     let last = earlier.max_by_key(|it| (profile.threads[it.thread].tid == crash.tid, it.time_ns));
     let process = match last {
@@ -40,11 +50,16 @@ fn autopsy<'a>(profile: &'a Profile, crash: &'a Crash, samples: &[&Sample]) -> A
         None if !crash.earlier_name.is_empty() => &*crash.earlier_name,
         None => "[unknown]",
     };
-    let stack = last.into_iter().flat_map(|last| profile.walk(last.stack));
+    let stack = || last.into_iter().flat_map(|last| profile.walk(last.stack));
     Autopsy {
         crash,
         process,
-        last_stack: stack.map(|it| profile.name(profile.stacks[it].location.function)).collect(),
+        since_start_ns: span.since_start(crash.time_ns),
+        depth: stack().count(),
+        last_stack: stack()
+            .take(MAX_LISTED_FRAMES)
+            .map(|it| profile.name(profile.stacks[it].location.function))
+            .collect(),
         age_ns: last.map(|last| crash.time_ns - last.time_ns),
     }
 }

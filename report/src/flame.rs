@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use crate::layout::fit;
 use crate::markup::escape;
-use crate::text::layout::fit;
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;

@@ -195,7 +195,6 @@ fn with_calls<'a>(mut functions: Vec<Function<'a>>, counted: &[Calls<'a>]) -> Ve
 }
 
 fn crashes(profile: &Profile) -> Option<Vec<Value>> {
-    let began_ns = profile.start.as_ref().map_or(0, |start| start.time_ns);
     let crashes = crashes::examine(profile)?.into_iter().map(|autopsy| {
         json!({
             "pid": autopsy.crash.pid,
@@ -203,7 +202,7 @@ fn crashes(profile: &Profile) -> Option<Vec<Value>> {
             "process": autopsy.process,
             "signal": autopsy.crash.signal,
             "out_of_memory": autopsy.crash.out_of_memory,
-            "time_s": seconds(autopsy.crash.time_ns.saturating_sub(began_ns) as f64),
+            "time_s": seconds(autopsy.since_start_ns as f64),
             "last_stack": autopsy.last_stack,
             "last_stack_age_s": autopsy.age_ns.map(|age_ns| seconds(age_ns as f64)),
         })

@@ -11,10 +11,10 @@ pub mod diff;
 mod exports;
 mod filter;
 mod flame;
-mod folded;
 mod functions;
 pub mod html;
 mod json;
+mod layout;
 mod markup;
 mod paths;
 mod processes;
@@ -29,9 +29,11 @@ use std::io::{self, BufWriter, Write};
 use safeprof_recording::Profile;
 
 pub use self::analyses::Analysis;
-pub use self::crashes::MAX_CRASHES;
 pub use self::filter::{Criterion, Filter};
 pub use self::selection::Selection;
+
+/// Of a stack that is listed by its names, which a small file could make gigabytes of.
+const MAX_LISTED_FRAMES: usize = 128;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -63,7 +65,7 @@ pub fn render(
         Format::Json => json::write(profile, selection, &mut out)?,
         Format::Html => html::write(profile, selection, &mut out)?,
         Format::Svg => exports::svg::write(profile, selection, &mut out)?,
-        Format::Folded => folded::write(profile, selection, &mut out)?,
+        Format::Folded => exports::folded::write(profile, selection, &mut out)?,
         Format::Pprof => exports::pprof::write(profile, selection, &mut out)?,
         Format::Firefox => exports::firefox::write(profile, selection, &mut out)?,
     }
@@ -85,5 +87,5 @@ fn ratio(part: f64, whole: f64) -> Option<f64> {
 }
 
 fn percent(part: f64, whole: f64) -> f64 {
-    if whole > 0.0 { 100.0 * part / whole } else { 0.0 }
+    ratio(100.0 * part, whole).unwrap_or(0.0)
 }

@@ -1,10 +1,14 @@
 //! Renumbers the stacks that have samples, and merges those that look alike to a format.
 
 use std::hash::Hash;
+use std::io;
 
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use safeprof_recording::{Location, Profile, Sample};
+
+/// Frames that stand under a second root, or a third.
+const MAX_REPEATS: usize = 8_000_000;
 
 /// A tree of steps, numbered so that a caller comes before what it calls.
 pub struct Paths<K>(IndexSet<Step<K>, FxBuildHasher>);
@@ -20,14 +24,42 @@ impl<K: Copy + Eq + Hash> Paths<K> {
         Self(IndexSet::default())
     }
 
-    /// Gives each sample's last step. `root` may put a step above its stack, such as its process.
+    /// Gives each sample's last step.
     pub fn add(
+        &mut self,
+        profile: &Profile,
+        samples: &[Sample],
+        key: impl FnMut(Location) -> K,
+    ) -> Vec<u32> {
+        self.place(profile, samples, |_| None, key)
+    }
+
+    /// The same, with a step above each stack, such as its process.
+    pub fn add_under_roots(
+        &mut self,
+        profile: &Profile,
+        samples: &[Sample],
+        root: impl FnMut(&Sample) -> Option<K>,
+        key: impl FnMut(Location) -> K,
+    ) -> io::Result<Vec<u32>> {
+        let ends = self.place(profile, samples, root, key);
+        if ends.len() < samples.len() {
+            return Err(io::Error::other(format!(
+                "its threads repeat over {MAX_REPEATS} frames; narrow it with --pid or --thread"
+            )));
+        }
+        Ok(ends)
+    }
+
+    /// Stops early if the roots have multiplied the stacks too much.
+    fn place(
         &mut self,
         profile: &Profile,
         samples: &[Sample],
         mut root: impl FnMut(&Sample) -> Option<K>,
         mut key: impl FnMut(Location) -> K,
     ) -> Vec<u32> {
+        let most = profile.stacks.iter().len() + MAX_REPEATS;
         let mut roots = FxHashMap::default();
         let (mut placed, mut unplaced) = (FxHashMap::default(), Vec::new());
         let place = |sample: &Sample| {
@@ -47,9 +79,9 @@ impl<K: Copy + Eq + Hash> Paths<K> {
                 placed.insert((root, stack), step);
                 current = Some(step);
             }
-            current.unwrap_or_default()
+            (placed.len() <= most).then(|| current.unwrap_or_default())
         };
-        samples.iter().map(place).collect()
+        samples.iter().map_while(place).collect()
     }
 
     pub fn steps(&self) -> impl ExactSizeIterator<Item = Step<K>> + DoubleEndedIterator {

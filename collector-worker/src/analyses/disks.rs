@@ -33,7 +33,8 @@ impl Disks {
             let buckets = &mut self.latencies.entry(device).or_insert_with(new).buckets;
             let bucket = (time_ns.saturating_sub(began_ns) / 1000)
                 .checked_ilog2()
-                .map_or(0, |it| it as usize + 1);
+                .map_or(0, |it| it as usize + 1)
+                .min(Latencies::BUCKETS - 1);
             buckets.resize(buckets.len().max(bucket + 1), 0);
             buckets.get_mut(bucket).into_iter().for_each(|count| *count = count.saturating_add(1));
         }

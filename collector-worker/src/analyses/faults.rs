@@ -17,7 +17,7 @@ const MAX_SITES_IN_A_STRETCH: usize = 8;
 
 /// What both kinds of record tell of a fault's place: the innermost frames, and the stack's depth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Site {
+pub struct FaultSite {
     pub inner: Spot,
     pub sp: u64,
 }
@@ -29,22 +29,22 @@ struct Owed {
     released: u64,
 }
 
-pub struct Memory {
-    owed: FxHashMap<Site, Owed>,
+pub struct FaultLedger {
+    owed: FxHashMap<FaultSite, Owed>,
     /// The whole stack that each site had last.
-    stacks: FxHashMap<Site, u32>,
+    stacks: FxHashMap<FaultSite, u32>,
     /// Who has filled each stretch of a process's addresses with how many bytes, oldest first.
-    stretches: FxHashMap<(u32, u64), VecDeque<(Site, u64)>>,
+    stretches: FxHashMap<(u32, u64), VecDeque<(FaultSite, u64)>>,
     max_entries: usize,
 }
 
-impl Memory {
+impl FaultLedger {
     pub fn new(max_entries: usize) -> Self {
         let (owed, stacks, stretches) = Default::default();
         Self { owed, stacks, stretches, max_entries }
     }
 
-    pub fn note_faults(&mut self, pid: u32, time_ns: u64, site: Site, faults: Faults) {
+    pub fn note_faults(&mut self, pid: u32, time_ns: u64, site: FaultSite, faults: Faults) {
         if self.stretches.len() >= self.max_entries / MAX_SITES_IN_A_STRETCH {
             self.stretches.clear();
         }
@@ -78,7 +78,7 @@ impl Memory {
         }
     }
 
-    pub fn note_stack(&mut self, site: Site, stack: u32, output: &mut Output) {
+    pub fn note_stack(&mut self, site: FaultSite, stack: u32, output: &mut Output) {
         if self.stacks.len() >= self.max_entries {
             self.stacks.clear();
         }

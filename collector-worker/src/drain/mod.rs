@@ -14,11 +14,11 @@ use rustix::io::Errno;
 use safeprof_protocol::worker::{Order, Report, Source};
 use safeprof_protocol::{ChannelError, Received, looks};
 
-use self::record::Record;
 use self::ring::Ring;
-use crate::lifecycle::{Failure, Supervisor};
+use crate::event::Record;
 use crate::pulse;
 use crate::queue::{End, Producer, Queue};
+use crate::supervisor::{Failure, Supervisor};
 
 /// How long the processing thread may take over its last chunk once the supervisor has gone.
 const LAST_CHUNK_GRACE: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
@@ -190,7 +190,7 @@ impl Drain {
     /// task did before such a record is then visible too, on whichever CPU it happened.
     fn round(&mut self, horizon_ns: u64) {
         for (index, ring) in self.rings.iter_mut().enumerate() {
-            ring.look();
+            ring.read_head();
             self.due.extend(ring.next_time(horizon_ns).map(|time| Reverse((time, index))));
         }
         while let Some(Reverse((time_ns, index))) = self.due.pop() {

@@ -5,11 +5,11 @@ use safeprof_protocol::broker::MAX_PATH_BYTES;
 use safeprof_protocol::worker::Source;
 use safeprof_recording::records::Measure;
 
+use crate::c_string::until_nul;
 use crate::event::{
-    Cause, Change, Faults, FileId, Region, Request, Sample, SampleHead, Task, TaskName, UserState,
-    until_nul,
+    Cause, Change, Faults, FileId, Record, Region, Registers, Request, Sample, SampleHead, Task,
+    TaskName, UserState,
 };
-use crate::unwind::Registers;
 
 pub const HEADER_BYTES: usize = 8;
 /// The task and the time that end every record but a sample.
@@ -17,25 +17,15 @@ const TRAILER_BYTES: usize = 16;
 
 pub const LOST: u32 = 2;
 pub const COMM: u32 = 3;
-pub const EXIT: u32 = 4;
-pub const THROTTLE: u32 = 5;
-pub const FORK: u32 = 7;
+const EXIT: u32 = 4;
+const THROTTLE: u32 = 5;
+const FORK: u32 = 7;
 pub const SAMPLE: u32 = 9;
-pub const MMAP2: u32 = 10;
+const MMAP2: u32 = 10;
 
 const MISC_COMM_EXEC: u16 = 1 << 13;
 const REGISTERS_ABI_NONE: u64 = 0;
 const REGISTERS_ABI_32: u64 = 1;
-
-#[derive(Debug, PartialEq)]
-pub enum Record<'a> {
-    Sample(Sample<'a>),
-    Change(Change),
-    Request(Request),
-    Lost(u64),
-    Throttle,
-    Irrelevant,
-}
 
 /// The size of the record that starts with this word. Both architectures are little-endian.
 pub fn size(header: u64) -> usize {

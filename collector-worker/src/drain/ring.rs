@@ -43,7 +43,7 @@ impl Ring {
     }
 
     /// Takes note of the records that have been written so far.
-    pub fn look(&mut self) {
+    pub fn read_head(&mut self) {
         self.earlier_head = self.head;
         self.head = self.control(DATA_HEAD).load(Ordering::Acquire);
         // An earlier worker may have left any tail at all.

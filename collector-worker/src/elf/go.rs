@@ -1,8 +1,7 @@
 //! The table that a Go program keeps for its own tracebacks, from Go 1.18 on. Stripping leaves it.
 
 use super::{Elf, Result};
-use crate::event::until_nul;
-use crate::unwind::Step;
+use crate::c_string::until_nul_within;
 
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
@@ -20,7 +19,8 @@ pub struct GoTable {
 pub struct GoFunction {
     pub name: String,
     pub start: u64,
-    pub step: Step,
+    /// `None` if the stack ends here.
+    pub frame_bytes: Option<u32>,
     pub place: Option<(String, u32)>,
 }
 
@@ -85,11 +85,7 @@ impl GoTable {
         Some(GoFunction {
             name: self.string(Header::Names, field(1)?)?,
             start: self.text.checked_add(start.into())?,
-            step: if flags & ENDS_THE_STACK == 0 {
-                Step::Go { frame_bytes }
-            } else {
-                Step::Outermost
-            },
+            frame_bytes: (flags & ENDS_THE_STACK == 0).then_some(frame_bytes),
             place: place(),
         })
     }
@@ -112,7 +108,7 @@ impl GoTable {
 
     fn string(&self, table: Header, offset: u32) -> Option<String> {
         let rest = self.bytes.get(self.header(table)?.checked_add(offset as usize)?..)?;
-        Some(String::from_utf8_lossy(until_nul(rest.get(..MAX_NAME_BYTES).unwrap_or(rest))).into())
+        Some(String::from_utf8_lossy(until_nul_within(rest, MAX_NAME_BYTES)).into())
     }
 
     fn header(&self, word: Header) -> Option<usize> {

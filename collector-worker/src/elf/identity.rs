@@ -8,7 +8,7 @@ use object::elf::{self, FileHeader64};
 use object::read::elf::NoteIterator;
 
 use super::{Contents, Elf};
-use crate::event::until_nul;
+use crate::c_string::until_nul;
 
 const MAX_BUILD_ID_BYTES: usize = 64;
 const MAX_LINK_BYTES: usize = 255;

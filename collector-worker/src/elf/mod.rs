@@ -7,6 +7,7 @@ mod dynamic;
 mod go;
 mod identity;
 mod plt;
+mod python;
 mod symbols;
 
 use std::fs::File;
@@ -22,8 +23,9 @@ use safeprof_protocol::broker::Unavailable::{self, Malformed, TooLarge};
 pub use self::demangle::demangle;
 pub use self::go::GoTable;
 pub use self::plt::Plt;
-pub use self::symbols::{Symbols, each_function, objects};
-use crate::event::until_nul;
+pub use self::python::PythonSymbols;
+pub use self::symbols::{Symbols, each_function};
+use crate::c_string::{until_nul, until_nul_within};
 use crate::limits::Limits;
 use crate::pulse;
 
@@ -185,7 +187,7 @@ impl Elf {
         let names = self.bytes(names.sh_offset(LE), names.sh_size(LE))?;
         let sections = all.iter().map(|section| {
             let name = names.get(section.sh_name(LE) as usize..).unwrap_or_default();
-            let name = until_nul(name.get(..MAX_SECTION_NAME_BYTES).unwrap_or(name)).into();
+            let name = until_nul_within(name, MAX_SECTION_NAME_BYTES).into();
             let (offset, size) = section.file_range(LE).unwrap_or_default();
             let (address, link) = (section.sh_addr(LE), section.sh_link(LE));
             Section { name, address, offset, size, link, entry_size: section.sh_entsize(LE) }

@@ -4,8 +4,8 @@ use object::LittleEndian as LE;
 use object::elf::{self, Sym64};
 use object::read::elf::Sym;
 
-use super::{Elf, Result, Section};
-use crate::event::until_nul;
+use super::{Elf, MAX_STRING_BYTES, Result, Section};
+use crate::c_string::until_nul_within;
 
 /// How far back to look for aliases, and for a function that has other symbols inside it.
 const MAX_CANDIDATES: usize = 16;
@@ -99,7 +99,7 @@ fn each_symbol(file: &Elf, kind: elf::SymbolType, mut visit: impl FnMut(&[u8], u
         file.scan(table.offset, table.size, |symbols: &[Sym64<LE>]| {
             for symbol in symbols.iter().filter(|it| it.st_type() == kind && !it.is_undefined(LE)) {
                 let name = names.get(symbol.st_name(LE) as usize..).unwrap_or_default();
-                visit(until_nul(name), symbol.st_value(LE));
+                visit(until_nul_within(name, MAX_STRING_BYTES as usize), symbol.st_value(LE));
             }
             Ok(())
         })?;

@@ -2,8 +2,7 @@
 
 use safeprof_protocol::broker::Unavailable;
 
-use crate::elf::{self, Elf, GoTable, Plt, Symbols, demangle};
-use crate::runtimes::PythonSymbols;
+use crate::elf::{self, Elf, GoTable, Plt, PythonSymbols, Symbols, demangle};
 use crate::unwind::{SIGRETURN_CODE, Scratch, Step, UnwindTables};
 
 /// Entry points are a few instructions of assembly, which the dynamic loader leaves without a table.
@@ -73,7 +72,9 @@ impl Image {
                 address,
                 name,
                 function_start,
-                step: function.step,
+                step: function
+                    .frame_bytes
+                    .map_or(Step::Outermost, |frame_bytes| Step::Go { frame_bytes }),
                 place: function.place,
             });
         }

@@ -10,11 +10,9 @@ use safeprof_protocol::broker::Unavailable;
 use self::image::Image;
 pub use self::module::{Module, SourceFrame, State};
 use crate::broker::Broker;
-use crate::elf::{Contents, Elf};
+use crate::elf::{Contents, Elf, PythonSymbols};
 use crate::event::{FileId, Region};
 use crate::limits::Limits;
-use crate::runtimes::PythonSymbols;
-use crate::tasks::Mapping;
 
 /// How long a file that could not be had is left alone, if the reason may pass.
 const RETRY_INTERVAL_NS: u64 = 2_000_000_000;
@@ -31,6 +29,21 @@ pub struct ModuleId(u32);
 impl ModuleId {
     pub const ANONYMOUS: Self = Self(0);
     const VDSO: Self = Self(1);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    /// Added to an address, with wrapping, this gives the offset in the module.
+    pub to_offset: u64,
+    pub module: ModuleId,
+}
+
+impl Mapping {
+    pub fn contains(&self, address: u64) -> bool {
+        (self.start..self.end).contains(&address)
+    }
 }
 
 pub struct Modules {

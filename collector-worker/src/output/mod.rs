@@ -13,7 +13,6 @@ use safeprof_recording::records::{Chunk, Event, Latencies, Loss, LossCause, Meas
 
 pub use self::tables::Tables;
 use crate::broker::Broker;
-use crate::elf::Stamp;
 use crate::limits::Limits;
 use crate::pulse;
 use crate::unwind::Ending;
@@ -56,7 +55,7 @@ impl Output {
     pub fn new(file: File, setup: &Setup, limits: Limits) -> io::Result<Self> {
         Ok(Self {
             tables: Tables::new(setup.generation, limits),
-            file_size: Stamp::of(&file).map_or(0, |stamp| stamp.size),
+            file_size: rustix::fs::fstat(&file).map_or(0, |file| file.st_size.cast_unsigned()),
             file,
             encoder: Encoder::new()?,
             file_limit: setup.file_limit,

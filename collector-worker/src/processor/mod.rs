@@ -12,7 +12,7 @@ use safeprof_protocol::broker::{FromWorker, Progress};
 use safeprof_protocol::worker::Setup;
 use safeprof_recording::records::LossCause;
 
-use crate::analyses::{Disks, Memory, Waits};
+use crate::analyses::{Disks, FaultLedger, Waits};
 use crate::broker::Broker;
 use crate::event::Gap;
 use crate::kernel::Kernel;
@@ -43,7 +43,7 @@ pub struct Processor {
     modules: Modules,
     stacks: Stacks,
     waits: Waits,
-    memory: Memory,
+    memory: FaultLedger,
     disks: Disks,
     output: Output,
     limits: Limits,
@@ -63,7 +63,7 @@ impl Processor {
             modules: Modules::new(limits),
             stacks: Stacks::new(Kernel::new(kernel_symbols, limits), limits),
             waits: Waits::new(limits.task_entries / 4),
-            memory: Memory::new(limits.sites),
+            memory: FaultLedger::new(limits.sites),
             disks: Disks::default(),
             output: Output::new(recording, &setup, limits)?,
             limits,
@@ -134,10 +134,7 @@ impl Processor {
         if self.output.batch_is_old() {
             self.output.flush(&mut self.broker);
         }
-        self.tell_progress();
-        if let Some(living) = self.tasks.newly_living(pulse::now_ns()) {
-            self.broker.tell(FromWorker::Living(living));
-        }
+        self.tell_news();
         self.broker.send_unsent();
     }
 
@@ -146,6 +143,13 @@ impl Processor {
             self.stacks.runtimes.add_to(self.output.progress(self.queue.waiting_samples()));
         if std::mem::replace(&mut self.told, progress) != progress {
             self.broker.tell(FromWorker::Progress(progress));
+        }
+    }
+
+    fn tell_news(&mut self) {
+        self.tell_progress();
+        if let Some(living) = self.tasks.newly_living(pulse::now_ns()) {
+            self.broker.tell(FromWorker::Living(living));
         }
     }
 
@@ -160,10 +164,7 @@ impl Processor {
                 self.output.flush_sources(&mut self.broker);
             }
         }
-        self.tell_progress();
-        if let Some(living) = self.tasks.newly_living(pulse::now_ns()) {
-            self.broker.tell(FromWorker::Living(living));
-        }
+        self.tell_news();
         let Self { queue, mut broker, tasks, modules, stacks, mut output, limits, .. } = self;
         if end == End::Finish {
             drop((tasks, stacks));

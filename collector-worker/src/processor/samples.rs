@@ -7,11 +7,11 @@ use safeprof_protocol::worker::FAULT_STACK_BYTES;
 use safeprof_recording::records::{LossCause, Measure};
 
 use super::Processor;
-use crate::analyses::Site;
-use crate::event::{Cause, Faults, Sample, SampleHead, Task, UserState};
+use crate::analyses::FaultSite;
+use crate::event::{Cause, Faults, Registers, Sample, SampleHead, Task, UserState};
 use crate::output::Spot;
-use crate::stacks::Surroundings;
-use crate::unwind::{Ending, Registers};
+use crate::surroundings::Surroundings;
+use crate::unwind::Ending;
 
 const UNSEEN: &str = "[too brief to see]";
 
@@ -33,7 +33,7 @@ impl Processor {
                 self.output.add_event(time_ns, spot, measure, count)
             }
             Cause::Faults(faults) => {
-                self.memory.note_faults(task.pid, time_ns, Site { inner: spot, sp }, faults);
+                self.memory.note_faults(task.pid, time_ns, FaultSite { inner: spot, sp }, faults);
             }
             Cause::FaultStack => {
                 let top = sample.stack.get(..FAULT_STACK_BYTES as usize);
@@ -41,7 +41,7 @@ impl Processor {
                 let head = SampleHead { stack_is_cut: top.is_some(), cause, ..sample.head };
                 let short = Sample { head, callchain: &[], stack: top.unwrap_or(sample.stack) };
                 let (inner, _) = self.locate(&short, &[]);
-                self.memory.note_stack(Site { inner, sp }, spot.stack, &mut self.output);
+                self.memory.note_stack(FaultSite { inner, sp }, spot.stack, &mut self.output);
             }
         }
     }

@@ -7,10 +7,9 @@ use safeprof_recording::framing::file_header;
 use safeprof_recording::{FunctionKind, Profile};
 
 use super::*;
-use crate::event::UserState;
+use crate::event::{Registers, UserState};
 use crate::fixtures::{FrontEnd, limits, sample, seeded, setup};
 use crate::queue::Producer;
-use crate::unwind::Registers;
 
 const SPECIMEN: &str = include_str!("specimen.c");
 const STACK_COPY_BYTES: usize = 32 << 10;

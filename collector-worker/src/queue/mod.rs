@@ -10,8 +10,7 @@ use std::time::Duration;
 
 use safeprof_protocol::looks::{Blocked, Look, Place};
 
-use crate::drain::record::Record;
-use crate::event::{Change, Gap, Request, Sample, SampleHead};
+use crate::event::{Change, Gap, Record, Request, Sample, SampleHead};
 
 /// Holds any one event, since the kernel's records have a 16-bit size.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -194,13 +193,13 @@ impl Producer {
         }
     }
 
-    pub fn push_request(&mut self, request: Request) {
+    fn push_request(&mut self, request: Request) {
         if let Some(block) = self.room_for_sample(0) {
             block.entries.push(Entry::Request(request));
         }
     }
 
-    pub fn push_change(&mut self, time_ns: u64, change: Change) {
+    fn push_change(&mut self, time_ns: u64, change: Change) {
         let bytes = if let Change::Map { region, .. } = &change { region.path.len() } else { 0 };
         match self.make_room(bytes, self.queue.max_blocks) {
             Some(block) => block.entries.push(Entry::Change { time_ns, change }),

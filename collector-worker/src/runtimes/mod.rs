@@ -9,12 +9,12 @@ use safeprof_protocol::broker::Progress;
 
 use self::jit::Jit;
 use self::python::Python;
-pub use self::python::{Interpreter, Native, PythonSymbols, Role, Walk};
+pub use self::python::{Interpreter, Native, Role, Walk};
 use crate::broker::Broker;
 use crate::event::{Cause, SampleHead};
 use crate::limits::Limits;
 use crate::output::Tables;
-use crate::stacks::Surroundings;
+use crate::surroundings::Surroundings;
 
 pub struct Runtimes {
     /// By pid, each with the time of its last use. `None` for one that cannot be read.

@@ -2,25 +2,10 @@
 
 use std::rc::Rc;
 
-use crate::modules::ModuleId;
+use crate::modules::{Mapping, ModuleId};
 
 /// Beyond this, anonymous mappings are forgotten; if that frees nothing, new ones are ignored.
 const MAX_MAPPINGS: usize = 16_384;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// Added to an address, with wrapping, this gives the offset in the module.
-    pub to_offset: u64,
-    pub module: ModuleId,
-}
-
-impl Mapping {
-    pub fn contains(&self, address: u64) -> bool {
-        (self.start..self.end).contains(&address)
-    }
-}
 
 /// Sorted and disjoint. A clone shares them until either side changes, so a fork costs nothing.
 #[derive(Clone, Default)]

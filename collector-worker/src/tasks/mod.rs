@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use safeprof_protocol::TaskId;
 use safeprof_protocol::broker::{MAX_LIVING, Unavailable};
 
-pub use self::address_space::{AddressSpace, Mapping};
+pub use self::address_space::AddressSpace;
 pub use self::proc_files::own_thread_id;
 use crate::broker::Broker;
 use crate::event::{Change, Task, TaskName};

@@ -12,24 +12,16 @@ mod tables;
 
 pub use self::arch::SIGRETURN_CODE;
 pub use self::tables::{Scratch, UnwindTables};
-use crate::event::{ChainMarker, Sample};
+use crate::event::{ChainMarker, Registers, Sample};
 
 /// A frame further than this beyond the copy is taken for garbage rather than for a deep stack.
 const MAX_STACK_BYTES: u64 = 8 << 20;
 const MAX_GUESSES: usize = 1024;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Registers {
-    pub pc: u64,
-    pub sp: u64,
-    pub fp: u64,
-    /// `bx` on x86-64, and the link register on arm64.
-    pub extra: u64,
-}
-
-impl Registers {
-    /// `/proc` gives only `pc` and `sp`. No frame is at this address, since it is odd.
-    pub const UNKNOWN_FP: u64 = u64::MAX;
+/// Whether the code before an address on the stack called a function.
+pub enum Caller {
+    Sure,
+    Possible,
 }
 
 /// A call instruction.
@@ -127,13 +119,13 @@ impl<'a> Cursor<'a> {
 
     /// Looks up the stack for this frame's return address. Earlier calls leave others behind, so
     /// the first that `is_caller` is sure of beats the first that it thinks possible.
-    pub fn guess_frame_pointer(&mut self, mut is_caller: impl FnMut(u64) -> Option<bool>) {
+    pub fn guess_frame_pointer(&mut self, mut is_caller: impl FnMut(u64) -> Option<Caller>) {
         let mut found = None;
         for fp in (self.registers.sp & !15..u64::MAX - 8).step_by(16).take(MAX_GUESSES) {
             let Ok(word) = self.stack.read(fp + 8) else { break };
             match is_caller(word & arch::ADDRESS_MASK) {
-                Some(true) => return self.registers.fp = fp,
-                Some(false) => found = found.or(Some(fp)),
+                Some(Caller::Sure) => return self.registers.fp = fp,
+                Some(Caller::Possible) => found = found.or(Some(fp)),
                 None => {}
             }
         }

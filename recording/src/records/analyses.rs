@@ -127,6 +127,11 @@ pub struct Latencies {
     pub buckets: Vec<u32>,
 }
 
+impl Latencies {
+    /// The last also has all that took longer.
+    pub const BUCKETS: usize = 32;
+}
+
 /// What a hardware counter or a probe has counted since its last record.
 #[derive(Clone, PartialEq, Message)]
 pub struct Count {

@@ -1,6 +1,7 @@
 //! How often the probed functions were called, and what one call takes.
 
-use safeprof_recording::limits::MAX_PROBES;
+use safeprof_protocol::Code;
+use safeprof_recording::limits::MAX_PROBES_READ;
 use safeprof_recording::records::{Activity, Probe};
 use safeprof_recording::{FunctionKind, Profile, Sample};
 use serde::Serialize;
@@ -42,7 +43,7 @@ pub fn find(profile: &Profile) -> Vec<Calls<'_>> {
         .any(|it| matches!(it.activity(), Activity::Shed | Activity::Paused));
     let was_cut = !profile.complete
         || profile.damaged_bytes > 0
-        || profile.diagnostics.iter().any(|it| it.code == "supervisor-lost");
+        || profile.diagnostics.iter().any(|it| it.code == Code::SupervisorLost.name());
     let stretch = stretch_over_gaps(profile);
     let all_cpu_ns = profile.totals().target_cpu_ns as f64;
     let probed: Vec<_> = profile.readings.counts.iter().filter(|count| count.probe > 0).collect();
@@ -53,8 +54,9 @@ pub fn find(profile: &Profile) -> Vec<Calls<'_>> {
         ratio(cost_ns * stretch, all_cpu_ns).filter(|&share| share <= MAX_PROBE_SHARE);
     let scale = probe_share.map(|share| 1.0 + (stretch - 1.0) / (1.0 - share));
 
-    let probes =
-        grouped(profile.readings.probes.iter().take(MAX_PROBES), |it| (&*it.module, &*it.function));
+    let probes = grouped(profile.readings.probes.iter().take(MAX_PROBES_READ), |it| {
+        (&*it.module, &*it.function)
+    });
     let function = |((module, function), probes): ((_, _), Vec<&Probe>)| {
         let calls =
             sum(&probes, |probe| counts.get(&probe.id).map_or(0, |all| sum(all, |it| it.value)));

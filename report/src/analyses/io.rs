@@ -7,14 +7,13 @@ use safeprof_recording::records::{Disk, Latencies, Traffic};
 use serde::Serialize;
 
 use super::wait::Places;
-use super::{delay_ns, grouped, since_start, sum};
+use super::{delay_ns, grouped, sum};
+use crate::span::Span;
 use crate::{Analysis, Selection, percent, ratio, rounded, seconds};
 
 const MAX_STEPS: u64 = 300;
 const MAX_DEVICES: usize = 256;
 const MAX_PIDS: usize = 8;
-/// The last stands for all that took over half an hour.
-const BUCKETS: usize = 32;
 
 #[derive(Serialize)]
 pub struct Io<'a> {
@@ -112,7 +111,8 @@ fn devices(profile: &Profile) -> Vec<Device<'_>> {
     let delay_ns = delay_ns(profile);
     let step_ns =
         elapsed_ns.div_ceil(MAX_STEPS).div_ceil(1_000_000_000).saturating_mul(1_000_000_000);
-    let step_of = |time_ns| since_start(profile, time_ns).min(elapsed_ns - 1) / step_ns;
+    let span = Span::of(profile);
+    let step_of = |time_ns| span.since_start(time_ns).min(elapsed_ns - 1) / step_ns;
 
     let mut devices = Vec::new();
     for (id, all) in disks.iter().take(MAX_DEVICES) {
@@ -176,7 +176,7 @@ impl Load {
             requests: sum(latencies, |it| it.buckets.get(at).copied().unwrap_or(0).into()),
         };
         let buckets: Vec<_> =
-            (0..BUCKETS).map(bucket).filter(|bucket| bucket.requests > 0).collect();
+            (0..Latencies::BUCKETS).map(bucket).filter(|bucket| bucket.requests > 0).collect();
         Self {
             time_s: seconds(time_ns as f64),
             length_s: seconds(length_ns as f64),

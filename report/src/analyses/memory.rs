@@ -9,8 +9,9 @@ use safeprof_recording::records::{Measure, Resident};
 use safeprof_recording::{Profile, Sample};
 use serde::Serialize;
 
+use super::grouped;
 use super::ranking::{Frames, Ranking};
-use super::{grouped, since_start};
+use crate::span::Span;
 use crate::tree::{StackWeights, Tree};
 use crate::{Selection, seconds};
 
@@ -158,12 +159,13 @@ fn range(sizes: &[&Resident], from_ns: u64, to_ns: u64) -> u64 {
 }
 
 fn processes(profile: &Profile) -> Vec<Process<'_>> {
+    let span = Span::of(profile);
     let living = profile.readings.residents.iter().filter(|resident| resident.bytes > 0);
     let processes =
         grouped(living, |it| (it.pid, &*it.name)).into_iter().map(|((pid, name), sizes)| {
             let point = |some: &[&Resident]| {
                 let largest = some.iter().max_by_key(|resident| resident.bytes)?;
-                Some((seconds(since_start(profile, largest.time_ns) as f64), largest.bytes))
+                Some((seconds(span.since_start(largest.time_ns) as f64), largest.bytes))
             };
             Process {
                 pid,

@@ -70,10 +70,6 @@ impl Analysis {
     }
 }
 
-fn since_start(profile: &Profile, time_ns: u64) -> u64 {
-    time_ns.saturating_sub(profile.start.as_ref().map_or(0, |start| start.time_ns))
-}
-
 /// The target's CPU time in all, over that while events were open.
 fn stretch_over_gaps(profile: &Profile) -> f64 {
     let cpu_ns = |wanted: &[Activity]| {

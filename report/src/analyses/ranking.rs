@@ -3,6 +3,7 @@
 use safeprof_recording::{Function, FunctionKind, Id, Profile, Sample};
 use serde::Serialize;
 
+use crate::MAX_LISTED_FRAMES;
 use crate::functions::{self, FunctionTime};
 use crate::tree::{StackWeights, Tree};
 
@@ -53,6 +54,7 @@ impl<'a> Ranking<'a> {
 
 impl<'a> Frames<'a> {
     pub fn new(profile: &'a Profile, innermost_first: &[Id<Function>]) -> Self {
+        let innermost_first = innermost_first.get(..MAX_LISTED_FRAMES).unwrap_or(innermost_first);
         let is_below_user = |&&id: &&_| {
             matches!(profile.functions[id].kind, FunctionKind::Kernel | FunctionKind::State)
         };

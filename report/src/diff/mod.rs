@@ -18,7 +18,7 @@ use serde_json::json;
 pub use self::basis::Basis;
 use self::noise::{Change, Judge, Sums, Verdict};
 use crate::paths::Paths;
-use crate::{Analysis, Selection, exports, rounded};
+use crate::{Analysis, Selection, collection, rounded};
 
 /// Raised when a field goes away or changes its meaning.
 const SCHEMA: u32 = 1;
@@ -90,7 +90,7 @@ impl<'a> Diff<'a> {
             };
             let numbers: Vec<_> = profile.functions.iter().map(number).collect();
             let samples = selection.stacks_of(analysis);
-            let ends = paths.add(profile, &samples, |_| None, |it| numbers[it.function.index()]);
+            let ends = paths.add(profile, &samples, |it| numbers[it.function.index()]);
             let observed_s = basis::observed_s(profile, selection);
             let scale = unit * basis.scale(observed_s, samples.iter().map(|it| it.weight).sum());
             own.resize(paths.steps().len(), Sums::default());
@@ -98,7 +98,7 @@ impl<'a> Diff<'a> {
                 own[end as usize].add(side, sample.weight * scale);
                 whole.add(side, sample.weight * scale);
             }
-            let (target, samples) = (exports::target(profile), samples.len());
+            let (target, samples) = (collection::target(profile), samples.len());
             Side { target, observed_s: rounded(observed_s), samples }
         });
 

@@ -4,8 +4,7 @@ use std::io::{self, Write};
 
 use super::noise::{Change, Verdict};
 use super::{Basis, Diff, Function, by_importance};
-use crate::text::account::field;
-use crate::text::layout::{amount, count, fit, table};
+use crate::layout::{amount, count, field, fit, table};
 
 const MAX_ROWS: usize = 20;
 /// Of those within noise, to show how large a change could have been missed.

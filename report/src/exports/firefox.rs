@@ -12,6 +12,7 @@ use safeprof_protocol::printable;
 use safeprof_recording::{Function, FunctionKind, Id, Profile, Sample, Thread};
 use serde_json::Value;
 
+use crate::collection::target;
 use crate::paths::{Paths, Step};
 use crate::span::Span;
 use crate::{Analysis, Selection};
@@ -28,7 +29,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
     let samples = selection.stacks_of(analysis);
     let mut paths = Paths::new();
     let thread = |sample: &Sample| Some(Key::Thread(sample.thread));
-    let ends = paths.add(profile, &samples, thread, |it| Key::Function(it.function));
+    let ends = paths.add_under_roots(profile, &samples, thread, |it| Key::Function(it.function))?;
 
     let mut export = empty(profile);
     let stacks = add_stacks(profile, analysis, &paths, &mut export);
@@ -56,7 +57,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
 fn empty(profile: &Profile) -> firefox::Profile {
     let start = profile.start.clone().unwrap_or_default();
     let mut export = firefox::Profile::new(
-        &printable(super::target(profile)),
+        &printable(target(profile)),
         ReferenceTimestamp::from_duration_since_unix_epoch(Duration::from_secs(start.unix_time_s)),
         SamplingInterval::from_nanos(1_000_000_000 / u64::from(start.frequency_hz.max(1))),
     );

@@ -12,6 +12,7 @@ use prost::Message;
 use safeprof_protocol::printable;
 use safeprof_recording::{self as recording, Id};
 
+use crate::collection::target;
 use crate::span::Span;
 use crate::{Analysis, Selection};
 
@@ -201,7 +202,7 @@ fn tables(
         time_nanos: unix_time_s.saturating_mul(1_000_000_000),
         duration_nanos: Span::of(profile).length_ns,
         period_type: Some(weight),
-        comment: vec![strings.number(super::target(profile))],
+        comment: vec![strings.number(target(profile))],
         string_table: strings.0.into_iter().collect(),
     }
 }

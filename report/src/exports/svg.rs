@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use safeprof_recording::{Function, FunctionKind, Id, Profile, Sample};
 
+use crate::collection::target;
 use crate::flame::{self, Frame, Look};
+use crate::layout::{amount, count};
 use crate::paths::{Paths, Step};
-use crate::text::layout::{amount, count};
 use crate::{Selection, percent};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -21,7 +22,8 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
     let samples = selection.stacks_of(analysis);
     let mut paths = Paths::new();
     let process = |it: &Sample| Some(Key::Process(profile.threads[it.thread].process_name));
-    let ends = paths.add(profile, &samples, process, |it| Key::Function(it.function));
+    let ends =
+        paths.add_under_roots(profile, &samples, process, |it| Key::Function(it.function))?;
     let steps: Vec<_> = paths.steps().collect();
     let mut own = vec![0.0; steps.len()];
     samples.iter().zip(ends).for_each(|(sample, end)| own[end as usize] += sample.weight);
@@ -37,7 +39,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
         let detail = format!("{}, {:.2}%", amount(analysis, total), percent(total, whole));
         Look { fill: fill(profile, steps[at].key), detail }
     };
-    let title = format!("{} of {}", analysis.subject(), super::target(profile));
+    let title = format!("{} of {}", analysis.subject(), target(profile));
     let subtitle = format!(
         "{} in {} {}",
         amount(analysis, whole),

@@ -12,12 +12,12 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::layout::fit;
 use crate::markup::escape;
 use crate::span::Span;
-use crate::text::layout::fit;
-use crate::{Selection, exports, json};
+use crate::{Selection, collection, json};
 
-pub(crate) const STYLE: &str = include_str!("../../page/src/page.css");
+const STYLE: &str = include_str!("../../page/src/page.css");
 const BODY: &str = include_str!("../../page/src/page.html");
 /// They become one module, so each follows those that it imports from.
 const MODULES: [&str; 14] = [
@@ -52,7 +52,7 @@ pub(crate) fn write(
     selection: &Selection,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    page(exports::target(profile), Some(&data(profile, selection)?), out)
+    page(collection::target(profile), Some(&data(profile, selection)?), out)
 }
 
 /// The page without data. It asks the server that it came from for [`data`], again and again.
@@ -70,7 +70,7 @@ pub fn data(profile: &Profile, selection: &Selection) -> io::Result<String> {
         summary,
         duration_s: span.length_ns as f64 / 1e9,
         trust: trust::Trust::new(profile, span),
-        stacks: stacks::Stacks::new(profile, selection, span),
+        stacks: stacks::Stacks::new(profile, selection, span)?,
     };
     Ok(serde_json::to_string(&data)?.replace('<', r"\u003c"))
 }

@@ -1,6 +1,7 @@
 //! The samples as columns of numbers, which a browser reads quickly.
 
 use std::borrow::Cow;
+use std::io;
 use std::sync::Arc;
 
 use indexmap::IndexSet;
@@ -72,7 +73,7 @@ enum Named {
 }
 
 impl<'a> Stacks<'a> {
-    pub fn new(profile: &'a Profile, selection: &Selection, span: Span) -> Self {
+    pub fn new(profile: &'a Profile, selection: &Selection, span: Span) -> io::Result<Self> {
         let (mut paths, mut series) = (Paths::new(), Vec::new());
         let places = std::cell::RefCell::new(IndexSet::<_, FxBuildHasher>::default());
         let number = |place| places.borrow_mut().insert_full(place).0 as u32;
@@ -80,7 +81,8 @@ impl<'a> Stacks<'a> {
             let samples = selection.stacks_of(analysis);
             let process =
                 |it: &Sample| Some(number(Place::Process(profile.threads[it.thread].process_name)));
-            let ends = paths.add(profile, &samples, process, |it| number(Place::Code(it)));
+            let ends =
+                paths.add_under_roots(profile, &samples, process, |it| number(Place::Code(it)))?;
             series.push(Series::new(analysis, &samples, &ends, span));
         }
 
@@ -98,7 +100,7 @@ impl<'a> Stacks<'a> {
         let thread =
             |it: &recording::Thread| Thread { pid: it.pid, tid: it.tid, name: text(it.name) };
         let distances = paths.steps().zip(0..).map(|(step, at)| at - step.caller.unwrap_or(at));
-        Self {
+        Ok(Self {
             functions: functions.into_iter().map(|it| Function::new(profile, it)).collect(),
             files: files.into_iter().map(text).collect(),
             places,
@@ -106,7 +108,7 @@ impl<'a> Stacks<'a> {
             step_places: paths.steps().map(|step| step.key).collect(),
             threads: profile.threads.iter().map(|(_, it)| thread(it)).collect(),
             series,
-        }
+        })
     }
 }
 

@@ -9,6 +9,7 @@ mod vocabulary;
 
 use std::collections::HashSet;
 
+use safeprof_policy::pmu::Counter;
 use safeprof_protocol::Code;
 use safeprof_recording::records::{
     Batch, Chunk, Count, Crash, Diagnostic, Disk, Latencies, Module, Probe, Readings, Resident,
@@ -16,9 +17,7 @@ use safeprof_recording::records::{
 };
 
 pub use self::pseudonyms::Pseudonyms;
-use self::vocabulary::{
-    COUNTERS, PMUS, SETTINGS, SEVERITIES, SIGNALS, SYSTEM_FOLDERS, SYSTEM_MODULES,
-};
+use self::vocabulary::{PMUS, SETTINGS, SEVERITIES, SIGNALS, SYSTEM_FOLDERS, SYSTEM_MODULES};
 
 pub struct Redactor<'a> {
     pseudonyms: &'a Pseudonyms,
@@ -47,7 +46,7 @@ impl<'a> Redactor<'a> {
     }
 
     /// Its texts may hold any name in any place, so the catalogue's take their place.
-    pub fn diagnostic(&self, it: &Diagnostic) -> Diagnostic {
+    fn diagnostic(&self, it: &Diagnostic) -> Diagnostic {
         let code = Code::from_name(&it.code);
         Diagnostic {
             time_ns: it.time_ns,
@@ -175,7 +174,7 @@ impl<'a> Redactor<'a> {
         };
         let count = |it: Count| Count {
             pmu: self.pseudonyms.word(&it.pmu, PMUS),
-            counter: self.pseudonyms.word(&it.counter, COUNTERS),
+            counter: self.pseudonyms.word(&it.counter, &Counter::ALL.map(Counter::name)),
             probe: it.probe,
             value: it.value,
             running_ns: it.running_ns,

@@ -57,23 +57,6 @@ pub const SIGNALS: &[&str] = &[
 
 pub const PMUS: &[&str] = &["cpu", "cpu_atom", "cpu_core", "armv8_pmuv3", "armv8_pmuv3_0"];
 
-pub const COUNTERS: &[&str] = &[
-    "cpu-cycles",
-    "instructions",
-    "cache-misses",
-    "branch-misses",
-    "slots",
-    "topdown-retiring",
-    "topdown-bad-spec",
-    "topdown-fe-bound",
-    "topdown-be-bound",
-    "topdown-total-slots",
-    "topdown-slots-issued",
-    "topdown-slots-retired",
-    "topdown-fetch-bubbles",
-    "topdown-recovery-bubbles",
-];
-
 /// Each may have a number after it.
 const FLAVOURS: &[&str] = &[
     "",

@@ -6,16 +6,15 @@ use safeprof_protocol::printable;
 use safeprof_recording::Profile;
 use safeprof_recording::records::Diagnostic;
 
-use super::layout::{COLUMNS, count, duration, fit, number, seconds, wrap};
-use crate::collection::Collection;
+use crate::collection::{self, Collection};
+use crate::layout::{COLUMNS, count, duration, field, fit, number, paragraph, seconds};
 use crate::{Analysis, Selection, percent};
 
-const LABEL_COLUMNS: usize = 15;
 /// The width of `  cause: `.
 const DIAGNOSTIC_INDENT: usize = 9;
 
 pub fn subject(profile: &Profile, collection: &Collection, out: &mut dyn Write) -> io::Result<()> {
-    let target = profile.start.as_ref().map_or("an unknown target", |start| &start.target);
+    let target = collection::target(profile);
     writeln!(out, "Profile of {}", fit(target, COLUMNS - "Profile of ".len()))?;
 
     let totals = collection.totals;
@@ -142,18 +141,6 @@ pub fn diagnostic(diagnostic: &Diagnostic, out: &mut dyn Write) -> io::Result<()
     for (index, line) in fix.lines().enumerate() {
         let label = if index == 0 { "  fix:" } else { "" };
         writeln!(out, "{label:DIAGNOSTIC_INDENT$}{}", printable(line))?;
-    }
-    Ok(())
-}
-
-pub fn field(label: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
-    paragraph(label, LABEL_COLUMNS + 1, text, out)
-}
-
-fn paragraph(mut label: &str, indent: usize, text: &str, out: &mut dyn Write) -> io::Result<()> {
-    for line in wrap(printable(text).split_whitespace(), COLUMNS - indent) {
-        writeln!(out, "{:indent$}{line}", format!("  {label}"))?;
-        label = "";
     }
     Ok(())
 }

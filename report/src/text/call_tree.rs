@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use safeprof_recording::{Function, Id, Profile};
 
-use super::layout::{COLUMNS, fit, number, width, wrap};
+use crate::layout::{COLUMNS, fit, number, width, wrap};
 use crate::percent;
 use crate::tree::{self, Tree};
 

@@ -4,19 +4,20 @@ use std::io::{self, Write};
 
 use safeprof_recording::Profile;
 
-use super::layout::{COLUMNS, count, duration, fit, seconds};
 use crate::crashes::{self, Autopsy};
+use crate::layout::{COLUMNS, count, duration, fit, seconds};
 
 const MAX_SHOWN: usize = 10;
 const MAX_FRAMES: usize = 24;
 
 pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
     let Some(all) = crashes::examine(profile).filter(|all| !all.is_empty()) else { return Ok(()) };
-    let began_ns = profile.start.as_ref().map_or(0, |start| start.time_ns);
     writeln!(out, "\nCrashes")?;
-    for Autopsy { crash, process, last_stack, age_ns } in all.iter().take(MAX_SHOWN) {
+    for Autopsy { crash, process, since_start_ns, last_stack, depth, age_ns } in
+        all.iter().take(MAX_SHOWN)
+    {
         let (process, signal) = (fit(process, 24), fit(&crash.signal, 16));
-        let time = seconds(crash.time_ns.saturating_sub(began_ns) as f64);
+        let time = seconds(*since_start_ns as f64);
         write!(out, "  {process} (pid {}) died of {signal} at {time}", crash.pid)?;
         if crash.out_of_memory {
             write!(out, ", out of memory")?;
@@ -28,7 +29,7 @@ pub fn write(profile: &Profile, out: &mut dyn Write) -> io::Result<()> {
         for function in last_stack.iter().take(MAX_FRAMES) {
             writeln!(out, "      {}", fit(function, COLUMNS - 6))?;
         }
-        if let Some(more @ 1..) = last_stack.len().checked_sub(MAX_FRAMES) {
+        if let Some(more @ 1..) = depth.checked_sub(MAX_FRAMES) {
             writeln!(out, "      {}", count(more, "more caller", "more callers"))?;
         }
     }

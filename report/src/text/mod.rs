@@ -1,10 +1,9 @@
 //! The report for people.
 
-pub mod account;
+mod account;
 mod analyses;
 mod call_tree;
 mod crashes;
-pub mod layout;
 mod tables;
 
 use std::io::{self, Write};

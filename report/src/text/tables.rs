@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use super::layout::{COLUMNS, count, fit, seconds, width};
 use crate::functions::FunctionTime;
+use crate::layout::{COLUMNS, count, fit, seconds, width};
 use crate::percent;
 use crate::processes::ProcessTime;
 

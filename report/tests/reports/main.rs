@@ -5,4 +5,5 @@
 mod analyses;
 mod formats;
 mod hostile;
+mod limits;
 mod recorder;

@@ -3,13 +3,14 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use crate::event::until_nul;
+use crate::c_string::until_nul;
 use crate::pulse;
 
 const MAX_NAME_BYTES: usize = 1024;
 const PIECE_BYTES: usize = 64 << 10;
 /// In one go, so that samples do not wait for long.
-const MAX_STEPS: usize = 4096;
+const MAX_PIECES: usize = 64;
+const MAX_RECORDS: usize = 4096;
 const MAX_MAP_BYTES: u64 = 256 << 20;
 const REMEMBERED_BYTES: usize = 64;
 
@@ -54,9 +55,11 @@ impl MapFile {
     /// Tells what is new up to `until_ns`, and gives the time from which there may be more.
     pub fn read(&mut self, until_ns: u64, mut tell: impl FnMut(News)) -> u64 {
         let began_ns = pulse::now_ns();
-        let mut buffer =
-            vec![0; if matches!(self, Self::Perf { .. }) { PIECE_BYTES } else { MAX_NAME_BYTES }];
-        for _ in 0..MAX_STEPS {
+        let (mut buffer, steps) = match self {
+            Self::Perf { .. } => (vec![0; PIECE_BYTES], MAX_PIECES),
+            Self::Dump { .. } => (vec![0; MAX_NAME_BYTES], MAX_RECORDS),
+        };
+        for _ in 0..steps {
             pulse::beat();
             match self {
                 Self::Perf { offset: MAX_MAP_BYTES.., .. } => return u64::MAX,

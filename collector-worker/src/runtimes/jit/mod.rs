@@ -13,7 +13,7 @@ use self::files::{MapFile, News};
 use crate::broker::Broker;
 use crate::limits::Limits;
 use crate::output::Tables;
-use crate::stacks::Surroundings;
+use crate::surroundings::Surroundings;
 
 const SEARCH_INTERVAL_NS: u64 = 250_000_000;
 /// Frames that may get their names later, as when the JVM writes its map at its exit.

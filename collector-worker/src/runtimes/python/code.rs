@@ -62,6 +62,7 @@ impl Codes {
             self.known.insert((address, identity), code);
         }
         let code = self.known.get_mut(&(address, identity))?;
+        // The shims that CPython itself pushes, such as the one that checks what `__init__` returns.
         if code.name == code.file {
             return Some(None);
         }

@@ -1,28 +1,5 @@
 //! Where each version of CPython keeps what is read. These are the same on x86-64 and arm64.
 
-use crate::elf::{self, Elf};
-
-/// In the module's own terms.
-#[derive(Clone, Copy)]
-pub struct PythonSymbols {
-    pub runtime: u64,
-    pub code_type: u64,
-    /// From 3.11 on.
-    pub version: Option<u64>,
-}
-
-impl PythonSymbols {
-    /// Searching every library for them would take too long, so its name must give it away.
-    pub fn find(base_name: &[u8], file: &Elf) -> Option<Self> {
-        if !base_name.strip_prefix(b"lib").unwrap_or(base_name).starts_with(b"python") {
-            return None;
-        }
-        let [runtime, code_type, version] =
-            elf::objects(file, ["_PyRuntime", "PyCode_Type", "Py_Version"]).ok()?;
-        Some(Self { runtime: runtime?, code_type: code_type?, version })
-    }
-}
-
 /// Offsets in bytes.
 pub struct Layout {
     pub runtime_interpreters: u64,

@@ -10,7 +10,6 @@ use safeprof_protocol::TaskId;
 use safeprof_protocol::broker::{Problem, Query, Unavailable};
 
 use self::code::Codes;
-pub use self::layout::PythonSymbols;
 use self::layout::{
     Entries, FRAME_INSTRUCTION, Layout, OBJECT_LENGTH, OBJECT_TYPE, RUNTIME_IS_FREE_THREADED,
     THREAD_NEXT,
@@ -19,10 +18,11 @@ use self::memory::Memory;
 use self::merge::Group;
 pub use self::merge::{Native, Role, Walk};
 use crate::broker::Broker;
+use crate::elf::PythonSymbols;
 use crate::event::{Cause, SampleHead, Task};
 use crate::limits::Limits;
 use crate::output::Tables;
-use crate::stacks::Surroundings;
+use crate::surroundings::Surroundings;
 use crate::{pulse, tasks};
 
 /// Beyond this, what a running thread does has too little to do with its sample.

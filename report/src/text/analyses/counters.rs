@@ -3,8 +3,7 @@ use std::io::{Result, Write};
 use super::{fit, top};
 use crate::analyses::calls::Calls;
 use crate::analyses::microarch::{Core, Counts, Function, Microarch, TopDown};
-use crate::text::account::field;
-use crate::text::layout::{number, span, table};
+use crate::layout::{any_duration, field, number, table};
 
 const COUNTS: [&str; 5] = ["cycles", "instructions", "IPC", "cache misses", "branch misses"];
 
@@ -54,7 +53,7 @@ pub fn calls(found: &[Calls], out: &mut dyn Write) -> Result<()> {
         [
             count,
             estimate,
-            it.per_call_s.map_or("-".into(), span),
+            it.per_call_s.map_or("-".into(), any_duration),
             format!("{} in {}", it.function, it.module),
         ]
     });

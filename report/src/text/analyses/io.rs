@@ -4,8 +4,7 @@ use safeprof_policy::units::format_size;
 
 use super::{fit, top, wait};
 use crate::analyses::io::{Bucket, Device, Io, Load, Process, Writer};
-use crate::text::account::field;
-use crate::text::layout::{number, span, sparkline};
+use crate::layout::{any_duration, field, number, sparkline};
 
 const MAX_DEVICES: usize = 6;
 const MAX_BARS: usize = 60;
@@ -46,10 +45,11 @@ fn device(Device { name, load, writers, timeline }: &Device, out: &mut dyn Write
         out,
     )?;
     if let Some(mean) = load.mean_latency_s {
-        field("latency", &format!("{} on average, with the queue", span(mean)), out)?;
+        field("latency", &format!("{} on average, with the queue", any_duration(mean)), out)?;
     }
     if let Some(buckets) = &load.latencies {
-        let [half, most, all] = [0.5, 0.99, 1.0].map(|share| span(quantile(buckets, share)));
+        let [half, most, all] =
+            [0.5, 0.99, 1.0].map(|share| any_duration(quantile(buckets, share)));
         field(
             "in the device",
             &format!("half under {half}, 99% under {most}, all under {all}"),

@@ -4,9 +4,8 @@ use safeprof_policy::units::format_size;
 
 use super::{INDENT, MAX_ROWS, callers, top};
 use crate::analyses::memory::{Amounts, Memory, Process, Stack};
+use crate::layout::{count, field, sparkline};
 use crate::percent;
-use crate::text::account::field;
-use crate::text::layout::{count, sparkline};
 
 const BARS: usize = 24;
 const MIN_SHARE_PCT: f64 = 0.1;

@@ -9,8 +9,8 @@ use std::io::{Result, Write};
 
 use safeprof_recording::Profile;
 
-use super::layout::{COLUMNS, count, fit, table, wrap};
 use crate::analyses::ranking::Frames;
+use crate::layout::{COLUMNS, count, fit, table, wrap};
 use crate::{Analysis, Selection, analyses};
 
 const MAX_ROWS: usize = 12;

@@ -2,8 +2,8 @@ use std::io::{Result, Write};
 
 use super::{COLUMNS, INDENT, MAX_ROWS, callers, fit, top};
 use crate::analyses::wait::{Places, Split, Stack, Thread, Waits};
+use crate::layout::field;
 use crate::percent;
-use crate::text::account::field;
 
 const MIN_SHARE_PCT: f64 = 0.1;
 /// Every wait passes through these, so they say nothing.

@@ -8,6 +8,7 @@ use safeprof_protocol::printable;
 use crate::Analysis;
 
 pub const COLUMNS: usize = 100;
+const LABEL_COLUMNS: usize = 15;
 
 pub fn width(text: &str) -> usize {
     text.chars().count()
@@ -64,7 +65,7 @@ pub fn count(value: usize, one: &str, many: &str) -> String {
 }
 
 /// From nanoseconds to seconds, for what may be anywhere between.
-pub fn span(seconds: f64) -> String {
+pub fn any_duration(seconds: f64) -> String {
     let units = [(1.0, "s"), (1e-3, "ms"), (1e-6, "µs")];
     let (unit, name) = units.into_iter().find(|&(unit, _)| seconds >= unit).unwrap_or((1e-9, "ns"));
     format!("{:.*} {name}", usize::from(seconds / unit < 100.0), seconds / unit)
@@ -75,7 +76,7 @@ pub fn amount(analysis: Analysis, weight: f64) -> String {
     match analysis {
         _ if weight == 0.0 => "0".into(),
         _ if analysis.measures_time() && weight >= 1e9 => seconds(weight),
-        Analysis::Cpu | Analysis::Wait | Analysis::Io => span(weight / 1e9),
+        Analysis::Cpu | Analysis::Wait | Analysis::Io => any_duration(weight / 1e9),
         Analysis::Memory => format_size(weight as u64),
         Analysis::Microarch | Analysis::Calls => number(weight as u64),
     }
@@ -99,6 +100,23 @@ pub fn table<const N: usize>(rows: &[[String; N]], out: &mut dyn Write) -> io::R
             .map(|(cell, width)| format!("  {cell:>0$}", width.unwrap_or(0)));
         let cells: String = cells.collect();
         writeln!(out, "{cells}  {}", fit(last, COLUMNS.saturating_sub(width(&cells) + 2).max(16)))?;
+    }
+    Ok(())
+}
+
+pub fn field(label: &str, text: &str, out: &mut dyn Write) -> io::Result<()> {
+    paragraph(label, LABEL_COLUMNS + 1, text, out)
+}
+
+pub fn paragraph(
+    mut label: &str,
+    indent: usize,
+    text: &str,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    for line in wrap(printable(text).split_whitespace(), COLUMNS - indent) {
+        writeln!(out, "{:indent$}{line}", format!("  {label}"))?;
+        label = "";
     }
     Ok(())
 }

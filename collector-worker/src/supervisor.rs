@@ -1,0 +1,28 @@
+//! The socket to the supervisor, and why a worker gives up.
+
+use std::io;
+
+use safeprof_protocol::worker::{Order, Report};
+use safeprof_protocol::{Channel, ChannelError};
+
+use crate::sandbox;
+
+pub type Supervisor = Channel<Report, Order>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("cannot confine the worker: {0}")]
+    Sandbox(#[from] sandbox::Error),
+    #[error("cannot start the worker: {0}")]
+    Start(io::Error),
+    #[error("cannot talk to the supervisor: {0}")]
+    Supervisor(#[from] ChannelError),
+    #[error("the supervisor's order was out of turn or lacked a descriptor")]
+    OutOfTurn,
+    #[error("cannot map a ring: {0}")]
+    MapRing(io::Error),
+    #[error("cannot wait for the rings: {0}")]
+    Poll(rustix::io::Errno),
+    #[error("the processing thread failed")]
+    Processing,
+}

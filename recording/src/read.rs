@@ -1,0 +1,69 @@
+//! From a file's bytes to a profile.
+
+use std::io::Read;
+
+use crate::builder::Builder;
+use crate::limits::{Allowance, MAX_DECODED_BYTES};
+use crate::scanner::Scanner;
+use crate::{Namer, Profile, ReadError};
+
+impl Profile {
+    /// Reads every whole chunk up to the current end of a recording.
+    pub fn read(reader: impl Read) -> Result<Self, ReadError> {
+        Self::read_within(reader, Allowance(MAX_DECODED_BYTES), None)
+    }
+
+    /// The same, and asks `namer` about the addresses that have no source line.
+    pub fn read_with(reader: impl Read, namer: Namer) -> Result<Self, ReadError> {
+        Self::read_within(reader, Allowance(MAX_DECODED_BYTES), Some(namer))
+    }
+
+    fn read_within(
+        reader: impl Read,
+        allowance: Allowance,
+        namer: Option<Namer>,
+    ) -> Result<Self, ReadError> {
+        let mut scanner = Scanner::open(reader)?;
+        let mut builder = Builder::new(allowance)?;
+        while let Some(chunk) = scanner.next_chunk(&mut builder.allowance)? {
+            builder.add(chunk)?;
+        }
+        namer.map(|namer| builder.add_late_lines(namer)).transpose()?;
+        let mut profile = builder.finish()?;
+        profile.complete = profile.end.is_some() && !scanner.was_cut();
+        profile.damaged_bytes = scanner.damaged_bytes();
+        Ok(profile)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::framing::{Encoder, file_header};
+    use crate::records::{Batch, Chunk, Latencies, Readings};
+
+    fn read(chunk: &Chunk, times: usize) -> Result<Profile, ReadError> {
+        let chunk = Encoder::new().unwrap().encode(chunk).unwrap();
+        let file = [file_header(), chunk.repeat(times)].concat();
+        Profile::read_within(&file[..], Allowance(1 << 20), None)
+    }
+
+    #[test]
+    fn a_small_file_cannot_unpack_past_the_limit() {
+        let batch = Batch {
+            sample_time_steps_us: vec![0; 10_000],
+            sample_threads: vec![0; 10_000],
+            sample_stacks: vec![0; 10_000],
+            ..Batch::default()
+        };
+        let latencies = vec![Latencies { buckets: vec![0; 50_000], ..Latencies::default() }];
+        let readings = Readings { latencies, ..Readings::default() };
+        for chunk in [
+            Chunk { batch: Some(batch), ..Chunk::default() },
+            Chunk { readings: Some(readings), ..Chunk::default() },
+        ] {
+            assert_eq!(read(&chunk, 1).unwrap().damaged_bytes, 0);
+            assert!(matches!(read(&chunk, 10), Err(ReadError::TooLarge)));
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! Small recordings that would make huge reports.
+
+use safeprof_recording::records::{Activity, Crash, Thread};
+use safeprof_report::{Format, Selection, render};
+
+use crate::recorder::{MS, Recorder, read};
+
+fn one_deep_stack() -> Recorder {
+    let mut recorder = Recorder::new();
+    recorder.second(Activity::Sampling, 1000).samples(1, &format!("app{}/leaf", "/f".repeat(8000)));
+    recorder
+}
+
+fn crash_at(time_ns: u64) -> Crash {
+    Crash { time_ns, pid: 103, signal: "SIGSEGV".into(), ..Crash::default() }
+}
+
+#[test]
+fn a_crash_lists_its_innermost_frames_and_counts_the_rest() {
+    let mut recorder = one_deep_stack();
+    recorder.chunk.crashes.push(crash_at(500 * MS));
+    let stack = recorder.json()["crashes"][0]["last_stack"].as_array().unwrap().clone();
+    assert_eq!((stack.len(), stack[0].as_str()), (128, Some("leaf")));
+    assert!(recorder.report(Format::Text).contains("7,977 more callers"));
+}
+
+#[test]
+fn without_a_start_a_crash_is_timed_from_the_first_interval() {
+    let mut recorder = Recorder::new();
+    recorder.second(Activity::Sampling, 1000).chunk.intervals[0].start_ns = 9000 * MS;
+    (recorder.chunk.start, recorder.chunk.crashes) = (None, vec![crash_at(9500 * MS)]);
+    assert_eq!(recorder.json()["crashes"][0]["time_s"], 0.5);
+}
+
+#[test]
+fn threads_cannot_multiply_a_stack_without_limit() {
+    let mut recorder = one_deep_stack();
+    let batch = &mut recorder.batch;
+    for tid in 2..100_000 {
+        batch.threads.push(Thread { tid, ..batch.threads[0] });
+        batch.sample_time_steps_us.push(0);
+        batch.sample_threads.push(tid);
+        batch.sample_stacks.push(batch.sample_stacks[0]);
+    }
+    let profile = read(&recorder.chunks());
+    let outcome = render(&profile, &Selection::all(&profile), Format::Firefox, &mut Vec::new());
+    assert!(outcome.unwrap_err().to_string().contains("narrow it with --pid or --thread"));
+}
