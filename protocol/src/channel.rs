@@ -29,7 +29,7 @@ pub enum ChannelError {
     TimedOut,
     #[error("a message was malformed or too large")]
     Malformed,
-    #[error("no descriptor was free for one that a message brought")]
+    #[error("a message brought a descriptor for which there was no room")]
     DescriptorsDropped,
     #[error("the socket failed: {0}")]
     Socket(Errno),
@@ -60,12 +60,18 @@ pub fn socket_pair() -> std::io::Result<(OwnedFd, OwnedFd)> {
 #[derive(Debug)]
 pub struct Channel<Out, In, const MAX_BYTES: usize = MAX_MESSAGE_BYTES> {
     socket: OwnedFd,
+    takes_descriptors: bool,
     messages: PhantomData<fn(Out) -> In>,
 }
 
 impl<Out: Serialize, In: DeserializeOwned, const MAX_BYTES: usize> Channel<Out, In, MAX_BYTES> {
     pub fn new(socket: OwnedFd) -> Self {
-        Self { socket, messages: PhantomData }
+        Self { socket, takes_descriptors: true, messages: PhantomData }
+    }
+
+    /// From now on the kernel drops them. Whoever took one would have to close it, which can hang.
+    pub fn refuse_descriptors(&mut self) {
+        self.takes_descriptors = false;
     }
 
     pub fn send(&self, message: &Out) -> Result<(), ChannelError> {
@@ -92,7 +98,8 @@ impl<Out: Serialize, In: DeserializeOwned, const MAX_BYTES: usize> Channel<Out, 
     pub fn receive(&self, patience: Duration) -> Result<Received<In>, ChannelError> {
         let mut bytes = [0; MAX_BYTES];
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let room = if self.takes_descriptors { CONTROL_BYTES } else { 0 };
+        let mut control = RecvAncillaryBuffer::new(&mut space[..room]);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         let outcome = self.when_ready(PollFlags::IN, patience, || {
             let buffers = &mut [IoSliceMut::new(&mut bytes)];
@@ -181,6 +188,15 @@ mod tests {
         let received = right.receive(Duration::ZERO).unwrap();
         assert_eq!((received.message, received.descriptors.len()), (7, 2));
         assert!(right.try_receive().unwrap().is_none());
+    }
+
+    #[test]
+    fn refused_descriptors_never_arrive() {
+        let (left, mut right) = pair::<u32, u32>();
+        right.refuse_descriptors();
+        left.send(&7).and_then(|()| left.send_with(&8, &[left.as_fd()])).unwrap();
+        assert_eq!(right.receive(Duration::ZERO).unwrap().message, 7);
+        assert!(matches!(right.try_receive(), Err(ChannelError::DescriptorsDropped)));
     }
 
     #[test]

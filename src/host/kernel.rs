@@ -72,6 +72,11 @@ impl Kernel {
         }
     }
 
+    /// Until then no capability for profiling got an event past the ptrace check, which goes by real uid.
+    pub fn needs_ptrace_to_attach(&self) -> bool {
+        self.version().is_some_and(|version| version < [5, 9, 0])
+    }
+
     pub fn has_exit_status_in_pidfds(&self) -> bool {
         self.version() >= Some([6, 15, 0])
     }

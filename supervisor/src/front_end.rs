@@ -67,8 +67,12 @@ impl FrontEnd {
         self.audit = Some(audit);
     }
 
-    pub fn first_command(&self) -> Result<Received<Command>, Fault> {
-        self.channel.receive(FIRST_COMMAND_PATIENCE).map_err(|_| Fault::OutOfOrder)
+    pub fn first_command(&mut self) -> Result<Received<Command>, Fault> {
+        let first = self.channel.receive(FIRST_COMMAND_PATIENCE).map_err(|_| Fault::OutOfOrder)?;
+        if !matches!(first.message, Command::Collect { request, .. } if request.analyses.calls) {
+            self.channel.refuse_descriptors();
+        }
+        Ok(first)
     }
 
     pub fn pid(&self) -> Pid {

@@ -6,12 +6,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use safeprof_policy::lease::Setting;
 use safeprof_policy::units::parse_cpu_list;
 use safeprof_protocol::TaskId;
 use safeprof_protocol::fault::Fault;
-
-pub const CGROUP_MOUNTS: &str = "/sys/fs/cgroup";
 
 /// Access checks go through `/proc/TID` and events through `TID`, so both must name the same task.
 pub fn check_proc() -> Result<(), Fault> {
@@ -25,6 +24,11 @@ pub fn check_proc() -> Result<(), Fault> {
 
 pub fn read_number<T: FromStr>(path: impl AsRef<Path>) -> io::Result<T> {
     fs::read_to_string(path)?.trim().parse().map_err(|_| io::ErrorKind::InvalidData.into())
+}
+
+/// None for a file that is missing.
+pub fn read_words(file: &Path) -> Vec<String> {
+    fs::read_to_string(file).unwrap_or_default().split_whitespace().map(str::to_owned).collect()
 }
 
 /// In one call, as the kernel's files need it, and never to a new file.
@@ -44,6 +48,11 @@ pub fn our_id() -> io::Result<TaskId> {
     TaskId::new(std::process::id()).ok_or(io::ErrorKind::InvalidData.into())
 }
 
+/// For a task's files in `/proc`.
+pub fn gone_if_missing(error: io::Error) -> io::Error {
+    if error.kind() == io::ErrorKind::NotFound { Errno::ESRCH.into() } else { error }
+}
+
 /// `/proc/PID/status`, where the kernel escapes the line feeds in a name. Empty if it is gone.
 pub struct Status(String);
 
@@ -60,22 +69,6 @@ impl Status {
     pub fn number(&self, key: &str) -> Option<u64> {
         self.text(key)?.split_whitespace().next()?.parse().ok()
     }
-}
-
-/// Those in other pid namespaces show as 0, and are left out.
-pub fn processes_in(cgroup: &Path) -> io::Result<Vec<TaskId>> {
-    let list = fs::read_to_string(cgroup.join("cgroup.procs"))?;
-    Ok(list.lines().filter_map(|id| TaskId::new(id.parse().ok()?)).collect())
-}
-
-pub fn child_cgroups(cgroup: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = fs::read_dir(cgroup)?.collect::<io::Result<Vec<_>>>()?;
-    let is_folder = |entry: &&fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
-    Ok(entries.iter().filter(is_folder).map(fs::DirEntry::path).collect())
-}
-
-pub fn is_our_cgroup(cgroup: &Path) -> bool {
-    cgroup.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"safeprof-"))
 }
 
 pub fn online_cpus() -> io::Result<Vec<usize>> {

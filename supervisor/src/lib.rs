@@ -3,9 +3,10 @@
 //! It trusts neither the front end nor the worker. It reads no argument and no environment, opens no
 //! path that a user chose, and parses no sample, binary or recording.
 //!
-//! The two public modules are for the front end, which must see the policy and the CPUs the same way.
+//! The public modules are for the front end, which must judge the policy, CPUs and files the same way.
 
 mod audit;
+mod cgroupfs;
 mod cgroups;
 mod clock;
 mod collect;
@@ -22,7 +23,7 @@ pub mod scheduling;
 mod startup;
 mod sys;
 mod tracefs;
-mod trust;
+pub mod trust;
 mod worker;
 
 use std::process::ExitCode;
@@ -47,6 +48,7 @@ pub fn main() -> ExitCode {
         startup::say_not_for_direct_use();
         return ExitCode::from(2);
     };
+    let privilege = startup::give_up_the_callers_outputs().and(privilege);
     // Whatever `serve` held is gone before its last word, so the front end can rely on that.
     let outcome = privilege.and_then(|privilege| serve(&privilege, &mut front_end));
     let status = if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };

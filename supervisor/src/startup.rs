@@ -1,10 +1,11 @@
-//! The caller chose everything that this process inherited. None of it is kept.
+//! The caller chose everything that this process inherited. Whatever could be turned against it is reset.
 
 use std::io::Write;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{chdir, setsid};
+use nix::unistd::{chdir, dup2_stderr, dup2_stdout, setsid};
+use rustix::fs::{FileType, fstat};
 use safeprof_protocol::fault::{During, Fault, Step};
 use tracing::Level;
 
@@ -20,6 +21,7 @@ pub fn forget_inherited_state() -> Result<(), Fault> {
         setsid()?;
         sys::clear_environment();
         sys::close_all_but(&[])?;
+        sys::cancel_timers()?;
         sys::reset_signals()?;
         scheduling::step_aside(Cpus::Inherited)?;
         // A large slack would stretch every timeout.
@@ -35,6 +37,18 @@ pub fn forget_inherited_state() -> Result<(), Fault> {
         Ok(())
     };
     reset().during(Step::Startup)
+}
+
+/// Only a pipe stays, for the log. A file could hang us, and a socket would carry our credentials.
+pub fn give_up_the_callers_outputs() -> Result<(), Fault> {
+    let replace = || -> std::io::Result<()> {
+        let (unwritable, _) = std::io::pipe()?;
+        if FileType::from_raw_mode(fstat(std::io::stderr())?.st_mode) != FileType::Fifo {
+            dup2_stderr(&unwritable)?;
+        }
+        Ok(dup2_stdout(&unwritable)?)
+    };
+    replace().during(Step::Startup)
 }
 
 /// Standard error is a pipe to the front end, which adds the time and shows it under `-v`.

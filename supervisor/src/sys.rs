@@ -33,6 +33,16 @@ pub fn close_all_but(keep: &[RawFd]) -> io::Result<()> {
     Ok(())
 }
 
+/// These outlast `exec`, and would let the caller choose the moment of our death.
+pub fn cancel_timers() -> io::Result<()> {
+    let (never, no_answer) = ([0 as libc::c_long; 4], std::ptr::null_mut::<libc::itimerval>());
+    for timer in [libc::ITIMER_REAL, libc::ITIMER_VIRTUAL, libc::ITIMER_PROF] {
+        // SAFETY: the kernel's `itimerval` is four `long`s, which outlive the call.
+        Errno::result(unsafe { libc::syscall(libc::SYS_setitimer, timer, &never, no_answer) })?;
+    }
+    Ok(())
+}
+
 /// Gives every signal its default action, except that a failed write is an error and not death.
 pub fn reset_signals() -> io::Result<()> {
     for signal in 1..=libc::SIGRTMAX() {
@@ -59,8 +69,8 @@ pub fn leave_real_time_scheduling() -> io::Result<()> {
 
 /// Runs `child` in a copy of this process, which then exits without dropping anything of ours.
 pub fn fork(child: impl FnOnce() -> bool) -> io::Result<Pid> {
-    // SAFETY: no lock is held. The only other thread at such a time is the echo of calibration,
-    // which just reads and writes pipes.
+    // SAFETY: no lock is held. The supervisor's only other thread is the echo of calibration, which
+    // just reads and writes pipes.
     match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Ok(child),
         ForkResult::Child => signal_hook::low_level::exit((!child()).into()),
@@ -123,6 +133,6 @@ pub fn execute_descriptor(
         let no_environment: [&std::ffi::CStr; 0] = [];
         match nix::unistd::fexecve(&program, &[name], &no_environment)? {}
     };
-    // SAFETY: the supervisor has one thread whenever it starts a process, so no lock is held.
+    // SAFETY: no lock is held, for the reason that `fork` gives.
     unsafe { command.pre_exec(execute) };
 }

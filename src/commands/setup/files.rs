@@ -2,7 +2,7 @@
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use caps::Capability;
@@ -10,6 +10,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::Gid;
 use rustix::fs::{XattrFlags, fsetxattr};
+use safeprof_supervisor::trust::is_roots_alone;
 
 use crate::host::installation::{SUPERVISOR, WORKER, privileged_folder};
 
@@ -22,7 +23,7 @@ pub fn make_folder() -> io::Result<()> {
     // The supervisor makes the same check, and would refuse to run the worker.
     for existing in folder.ancestors().filter(|above| above.exists()) {
         let entry = existing.symlink_metadata().map_err(about(existing))?;
-        if entry.uid() != 0 || entry.mode() & 0o022 != 0 {
+        if !is_roots_alone(&entry) {
             return Err(io::Error::other(format!(
                 "{} is a link, or others than root can write to it",
                 existing.display()

@@ -12,6 +12,7 @@ use safeprof_protocol::{Code, Diagnostic, printable};
 use crate::cli::{self, SetupLevel};
 use crate::console;
 use crate::host::installation::privileged_folder;
+use crate::host::kernel::Kernel;
 
 const OBSERVE: &[Capability] = &[CAP_PERFMON, CAP_SYSLOG, CAP_IPC_LOCK];
 const MANAGE: &[Capability] = &[CAP_PERFMON, CAP_SYSLOG, CAP_IPC_LOCK, CAP_SETUID, CAP_SYS_ADMIN];
@@ -43,6 +44,11 @@ fn install(level: SetupLevel, options: &cli::Setup) -> Result<(), Diagnostic> {
             could give them root.\n",
         ),
     };
+    let mut capabilities = capabilities.to_vec();
+    // At this level the supervisor's real uid is not the caller's.
+    if matches!(level, SetupLevel::Manage) && Kernel::running().needs_ptrace_to_attach() {
+        capabilities.push(CAP_SYS_PTRACE);
+    }
     let names = capabilities
         .iter()
         .map(|capability| capability.to_string().to_lowercase())
@@ -60,7 +66,7 @@ fn install(level: SetupLevel, options: &cli::Setup) -> Result<(), Diagnostic> {
     }
     files::make_folder().map_err(failed)?;
     let group = plan.carry_out().map_err(failed)?;
-    files::install(group, capabilities).map_err(failed)?;
+    files::install(group, &capabilities).map_err(failed)?;
     let login = if plan.new_member.is_some() { " A new member must log in again." } else { "" };
     console::print(&format!(
         "Done.{login} To check: safeprof doctor. To take it back: safeprof setup --undo.\n"

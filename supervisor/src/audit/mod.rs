@@ -31,7 +31,7 @@ pub struct Audit {
     is_required: bool,
     /// For each sink, its first failure.
     sinks: Cell<Sinks>,
-    repeated: Cell<u32>,
+    watchdog_records: Cell<u32>,
     cost: Cell<Cost>,
 }
 
@@ -71,7 +71,7 @@ impl Audit {
             context,
             is_required,
             sinks: Cell::new(Sinks { syslog: Ok(()), file }),
-            repeated: Cell::default(),
+            watchdog_records: Cell::default(),
             cost: Cell::default(),
         };
         audit.write(&Event::Request { asked });
@@ -97,8 +97,8 @@ impl Audit {
 
     pub fn write(&self, event: &Event) {
         if matches!(event, Event::Watchdog { .. }) {
-            self.repeated.set(self.repeated.get().saturating_add(1));
-            if self.repeated.get() > MAX_WATCHDOG_RECORDS {
+            self.watchdog_records.set(self.watchdog_records.get().saturating_add(1));
+            if self.watchdog_records.get() > MAX_WATCHDOG_RECORDS {
                 return;
             }
         }
@@ -141,7 +141,7 @@ impl Audit {
             outcome,
             reason: last_word.as_ref().err().map(Fault::to_string),
             cost: self.cost.get().to_json(),
-            omitted: self.repeated.get().saturating_sub(MAX_WATCHDOG_RECORDS),
+            omitted: self.watchdog_records.get().saturating_sub(MAX_WATCHDOG_RECORDS),
         });
     }
 }

@@ -1,9 +1,10 @@
 //! Where records go. Nothing is kept open, so a rotated file or a restarted daemon loses none.
 
-use std::fs::{DirBuilder, File};
+use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -51,6 +52,7 @@ pub fn file(line: &str, is_capped: bool, must_last: bool) -> io::Result<()> {
 /// On Ubuntu the syslog daemon can write to `/var/log`, so trust starts at our own folder.
 fn open() -> io::Result<File> {
     // An image with nothing but safeprof in it has no `/var/log`.
+    Path::new(AUDIT_FOLDER).parent().map(fs::create_dir_all).transpose()?;
     DirBuilder::new().recursive(true).mode(0o700).create(AUDIT_FOLDER)?;
     let flags = libc::O_DIRECTORY | libc::O_NOFOLLOW;
     let folder = File::options().read(true).custom_flags(flags).open(AUDIT_FOLDER)?;

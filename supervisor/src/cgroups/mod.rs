@@ -1,21 +1,18 @@
 //! Cgroups for the worker and for a launched command. None takes a process out from under a limit.
 
-mod hierarchy;
 mod worker;
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
-use safeprof_policy::Level;
 use safeprof_protocol::TaskId;
 
-use self::hierarchy::{Membership, memberships};
 pub use self::worker::WorkerCgroup;
-use crate::host::{Controller, Host, Step, read_words};
-use crate::kernel;
+use crate::cgroupfs::{Controller, admit, memberships};
+use crate::host::{Host, Step};
+use crate::kernel::{self, read_words};
 use crate::privilege::Privilege;
 
 /// Moves a parked command into a child of its cgroup, which is enough to scope events.
@@ -38,28 +35,12 @@ pub fn prepare_for_events(host: &Host) -> io::Result<()> {
     match root.filter(|_| !places.iter().any(|place| place.has("perf_event"))) {
         Some(root)
             if read_words(&root.join("cgroup.subtree_control")).is_empty()
-                && Controller::Pids.is_listed_in(&root.join("cgroup.controllers")) =>
+                && Controller::Pids.is_available_in(root) =>
         {
             host.take(Step::Enable(Controller::Pids, root.clone()))
         }
         _ => Ok(()),
     }
-}
-
-/// For the guardian, which must survive a caller's cgroup that is frozen, starved or killed.
-pub fn leave_the_callers(privilege: &Privilege) -> io::Result<()> {
-    let us = kernel::our_id()?;
-    for Membership { root, folder, .. } in memberships(us).unwrap_or_default() {
-        // Below `manage`, and in most containers, there is no way out.
-        if root != folder
-            && let Err(error) = admit(privilege, &root, us)
-            && privilege.level() == Level::Manage
-            && !folder.metadata().is_ok_and(|folder| folder.uid() == 0)
-        {
-            return Err(error);
-        }
-    }
-    Ok(())
 }
 
 fn make_child(
@@ -72,8 +53,4 @@ fn make_child(
     host.take(Step::Unlock(parent.into()))?;
     host.take(make(folder.clone()))?;
     Ok(folder)
-}
-
-fn admit(privilege: &Privilege, cgroup: &Path, process: TaskId) -> io::Result<()> {
-    privilege.as_owner_of(cgroup, || kernel::write(&cgroup.join("cgroup.procs"), process))
 }

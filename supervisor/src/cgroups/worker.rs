@@ -12,10 +12,10 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, eaccess, getppid};
 use safeprof_protocol::TaskId;
 
-use super::hierarchy::{Membership, memberships};
-use super::{admit, make_child};
-use crate::host::{Controller, Host, Step, read_words};
-use crate::kernel;
+use super::make_child;
+use crate::cgroupfs::{self, Controller, Membership, admit, memberships};
+use crate::host::{Host, Step};
+use crate::kernel::{self, read_words};
 use crate::privilege::Privilege;
 
 /// One for each of the worker's threads.
@@ -70,7 +70,7 @@ impl WorkerCgroup {
         memory_bytes: u64,
     ) -> io::Result<()> {
         let is_here = |controller: &Controller| match place.is_v2() {
-            true => controller.is_listed_in(&place.folder.join("cgroup.controllers")),
+            true => controller.is_available_in(&place.folder),
             false => place.has(controller.name()),
         };
         let controllers: Vec<_> = Controller::ALL.into_iter().filter(is_here).collect();
@@ -111,11 +111,10 @@ fn v2_parent<'a>(
     controllers: &[Controller],
 ) -> io::Result<&'a Path> {
     let ours = place.folder.as_path();
-    let has_neighbours =
-        kernel::child_cgroups(ours)?.iter().any(|child| !kernel::is_our_cgroup(child));
+    let has_neighbours = cgroupfs::children(ours)?.iter().any(|child| !cgroupfs::is_ours(child));
     // Before the list is read, since below `manage` the guardian joins it.
     host.guard()?;
-    let processes = kernel::processes_in(ours)?;
+    let processes = cgroupfs::processes_in(ours)?;
     let parent = if place.is_v2_root() {
         ours
     } else if !has_neighbours && are_only_safeprof(privilege, &processes)? {

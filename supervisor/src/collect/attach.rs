@@ -113,9 +113,11 @@ impl Collection<'_> {
                 self.spared_cpus.retain(|&spared| spared != cpu);
             }
             Woken::Command(Command::Threads(threads)) => self.add_threads(&threads)?,
-            Woken::Command(Command::StartOver) if matches!(self.events, Events::Listing { .. }) => {
-                self.begin_listing();
-            }
+            Woken::Command(Command::StartOver) => match self.events {
+                Events::Listing { .. } => self.begin_listing(),
+                Events::Abandoned => self.front_end.tell(&Notice::WantThreads),
+                Events::Closed | Events::Open(_) => return Err(Fault::OutOfOrder),
+            },
             Woken::Command(Command::NoMoreThreads) => self.end_listing()?,
             Woken::Count(file, offset) => self.add_probe(&file, offset)?,
             Woken::Command(_) => return Err(Fault::OutOfOrder),
@@ -148,16 +150,20 @@ impl Collection<'_> {
         }
         for &thread in threads {
             // A second sampler on one thread would multiply its rate.
-            if !listed.insert(thread) || (listed.len() > 1 && !first_open.has_seen(thread)) {
+            if !listed.insert(thread) {
+                continue;
+            }
+            let is_old = if listed.len() > 1 { first_open.has_seen(thread) } else { Ok(true) };
+            if matches!(is_old, Ok(false)) {
                 continue;
             }
             if let Some(process) = self.on_record.admit(thread)? {
                 self.opener.host.audit.write(&Event::Attach { process });
                 self.opener.host.audit.check()?;
             }
-            let Err(error) = attachment.add_thread(self.opener, &self.rings, thread) else {
-                continue;
-            };
+            let added =
+                is_old.and_then(|_| attachment.add_thread(self.opener, &self.rings, thread));
+            let Err(error) = added else { continue };
             match error.raw_os_error() {
                 Some(libc::ESRCH) => {}
                 Some(libc::EACCES | libc::EPERM) if self.warned_of_protection => {}

@@ -1,11 +1,13 @@
 //! A thread that is born after events were opened may have inherited them. A front end that listed
 //! such threads could stack samplers on one, each with the full rate.
 
-use std::fs;
 use std::time::Duration;
+use std::{fs, io};
 
 use nix::time::ClockId;
 use safeprof_protocol::TaskId;
+
+use crate::kernel::gone_if_missing;
 
 /// The unit of a task's start time.
 const TICK: Duration = Duration::from_millis(10);
@@ -27,18 +29,19 @@ impl Moment {
     }
 
     /// Ids rise within a tick, and so tell what the start time cannot.
-    pub fn has_seen(&self, thread: TaskId) -> bool {
+    pub fn has_seen(&self, thread: TaskId) -> io::Result<bool> {
         let younger = self.latest_id.checked_sub(thread.as_raw().unsigned_abs().into());
         let has_earlier_id = younger.is_some_and(|tasks| tasks < MAX_BIRTHS_IN_A_TICK);
-        start_tick(thread).is_some_and(|tick| tick < self.tick + u64::from(has_earlier_id))
+        Ok(start_tick(thread)? < self.tick + u64::from(has_earlier_id))
     }
 }
 
-fn start_tick(thread: TaskId) -> Option<u64> {
+fn start_tick(thread: TaskId) -> io::Result<u64> {
     // The process's own file would add up the times of all its threads.
-    let line = fs::read(format!("/proc/{thread}/task/{thread}/stat")).ok()?;
-    let after_name = line.rsplit(|&byte| byte == b')').next()?;
-    str::from_utf8(after_name).ok()?.split_whitespace().nth(19)?.parse().ok()
+    let line = fs::read(format!("/proc/{thread}/task/{thread}/stat")).map_err(gone_if_missing)?;
+    let line = String::from_utf8_lossy(&line);
+    let tick = line.rsplit(')').next().and_then(|fields| fields.split_whitespace().nth(19));
+    tick.and_then(|tick| tick.parse().ok()).ok_or(io::ErrorKind::InvalidData.into())
 }
 
 #[cfg(test)]
@@ -55,8 +58,8 @@ mod tests {
         for _ in 0..200 {
             in_a_new_thread(|older| {
                 let moment = Moment::now();
-                assert!(moment.has_seen(older));
-                assert!(!in_a_new_thread(|younger| moment.has_seen(younger)));
+                assert!(moment.has_seen(older).unwrap());
+                assert!(!in_a_new_thread(|younger| moment.has_seen(younger).unwrap()));
             });
         }
     }

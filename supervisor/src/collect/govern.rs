@@ -152,7 +152,8 @@ impl Collection<'_> {
 
     fn watch_worker(&mut self, governor: &mut Governor, length: Duration) -> Result<(), Fault> {
         let health = self.keeper.worker().check(length, !self.events.is_open());
-        self.follow_the_worker_in_closing_rings();
+        let health =
+            self.follow_the_worker_in_closing_rings().map_or_else(Health::Lost, |()| health);
         if self.keeper.worker().is_eager && !self.sampling.wakes_worker {
             self.let_samples_wake_the_worker();
             self.must_reopen = true;

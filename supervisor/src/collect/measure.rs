@@ -93,7 +93,7 @@ impl Collection<'_> {
             self.front_end.tell(&Notice::Counts(reading.for_the_recording));
         }
         let Counts { switches, event_samples, small_samples, .. } = reading.counts;
-        self.switches_are_few = switches <= self.few_switches(elapsed);
+        self.switches_are_few = reading.most_switches_on_a_cpu <= self.few_switches(elapsed);
         let copied = event_samples * f64::from(self.sampling.stack_copy_bytes)
             + small_samples * f64::from(FAULT_STACK_BYTES);
         let cpu_seconds = elapsed * self.opener.cpus.len() as f64;

@@ -51,7 +51,7 @@ struct Collection<'a> {
     on_record: OnRecord,
     sampling: Sampling,
     kit: Kit,
-    /// Whether the target switched seldom enough in the last interval for a stack at each.
+    /// Whether no CPU had too many switches in the last interval for a stack at each.
     switches_are_few: bool,
     may_stop_watchdog: bool,
     unit_costs: UnitCosts,
@@ -88,7 +88,9 @@ pub fn run<'a>(
     collection.events = Events::Closed;
     collection.close_instruments();
     host.set_governing(false);
-    host.release_settings().during(Step::RestoreHost)?;
+    // The recording is to be finished all the same, and the last restore tries again.
+    let released = host.release_settings().during(Step::RestoreHost);
+    released.unwrap_or_else(|fault| collection.front_end.warn(fault));
     let cost_while_sampling = collection.own_cpu_time();
     if let Err(fault) = collection.finish() {
         collection.front_end.warn(fault);

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use safeprof_policy::cost::RESIDUE;
-use safeprof_protocol::fault::Fault;
+use safeprof_protocol::fault::{Fault, WorkerEnd};
 use safeprof_protocol::worker::Order;
 
 use super::Collection;
@@ -83,19 +83,22 @@ impl Collection<'_> {
             && self.disks.is_none()
         {
             residue.rings = RingState::Closing;
-            self.keeper.worker().take_closed_rings();
-            // If this fails, the watchdog finds out.
-            let _ = self.keeper.worker().order(&Order::CloseRings, &[]);
+            self.keeper.worker().order_rings_closed();
         }
         cost
     }
 
     /// We must be the last to unmap a ring, or the kernel goes on charging us for its locked memory.
-    pub(super) fn follow_the_worker_in_closing_rings(&mut self) {
-        if self.residue.rings == RingState::Closing && self.keeper.worker().take_closed_rings() {
-            self.rings.per_cpu.clear();
+    pub(super) fn follow_the_worker_in_closing_rings(&mut self) -> Result<(), WorkerEnd> {
+        if self.residue.rings == RingState::Closing && self.keeper.worker().says_rings_are_closed()
+        {
             self.residue.rings = RingState::ClosedAt(clock::now());
+            // A worker that kept each set would lock ever more memory with our privilege.
+            if !self.rings.close() {
+                return Err(WorkerEnd::OutOfOrder);
+            }
         }
+        Ok(())
     }
 
     pub(super) fn reopen_rings(&mut self) -> Result<(), Fault> {

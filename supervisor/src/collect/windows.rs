@@ -51,10 +51,10 @@ impl Collection<'_> {
             let time_on =
                 |now: Duration| sampling_time + (now - step_start) * u32::from(step.sampling);
             while !is_cut && self.ending.is_none() && clock::now() < start + step.until {
-                let is_woken = self.serve_one(next_peek.min(start + step.until))?;
+                let is_before_deadline = self.serve_one(next_peek.min(start + step.until))?;
                 let now = clock::now();
                 let share = time_on(now).div_duration_f64(now - start);
-                if is_woken {
+                if is_before_deadline {
                     let cost = self.cost_so_far(share, length)?;
                     is_cut = cost > limit && now - start >= schedule::SHORTEST_INTERVAL;
                 } else if now >= next_peek {
@@ -72,12 +72,12 @@ impl Collection<'_> {
     fn cost_so_far(&mut self, sampling_share: f64, length: Duration) -> Result<f64, Fault> {
         let most_switches = self.few_switches(length.as_secs_f64());
         let Events::Open(attachment) = &mut self.events else { return Ok(0.0) };
-        let counts = Counts { sampling_share, ..attachment.tally.so_far(&mut self.rings) };
-        if counts.switches > most_switches {
+        let metered = attachment.tally.so_far(&mut self.rings);
+        if metered.most_switches_on_a_cpu > most_switches {
             self.switches_are_few = false;
             attachment.take_switches(false).during(Step::ControlEvent)?;
         }
-        Ok(self.unit_costs.of(counts).total())
+        Ok(self.unit_costs.of(Counts { sampling_share, ..metered.counts }).total())
     }
 
     fn instruments_overspend(
@@ -92,9 +92,9 @@ impl Collection<'_> {
         Ok(governor.controller.nears_overdraft(cost, target_cpu.as_secs_f64()))
     }
 
-    /// The most switches in this many seconds that may each get a stack.
+    /// The most switches on one CPU in this many seconds that may each get a stack.
     pub(super) fn few_switches(&self, seconds: f64) -> f64 {
-        f64::from(self.kit.each_hz) * self.opener.cpus.len() as f64 * seconds
+        f64::from(self.kit.each_hz) * seconds
     }
 
     /// The instruments of other analyses can only be switched off.

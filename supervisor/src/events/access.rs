@@ -6,12 +6,12 @@ use std::path::Path;
 
 use nix::errno::Errno;
 use nix::fcntl::readlinkat;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use perf_event::Counter;
 use safeprof_protocol::TaskId;
 
 use super::attributes::{Opener, Role, Subject};
-use super::rings::Rings;
+use super::rings::{Rings, has_hung_up};
+use crate::kernel::gone_if_missing;
 use crate::sys;
 
 /// A thread that the caller could profile unaided when this was made.
@@ -34,7 +34,11 @@ impl Permitted {
         let folder = File::open(format!("/proc/{thread}")).map_err(gone_if_missing)?;
         ask_kernel(&folder)?;
         let ring = rings.per_cpu.first().ok_or(Errno::ENODEV)?;
-        let tripwire = opener.open(Role::Meter, Subject::ThreadAlone(thread), ring.cpu)?;
+        let tripwire = opener.open(
+            Role::Meter { of_switches: false },
+            Subject::ThreadAlone(thread),
+            ring.cpu,
+        )?;
         // An event without a ring always polls as ended.
         sys::redirect(&tripwire, &ring.meter)?;
         ask_kernel(&folder)?;
@@ -44,11 +48,7 @@ impl Permitted {
     /// Succeeds if the thread has been the caller's to profile ever since [`Permitted::check`].
     pub fn confirm(self) -> io::Result<()> {
         ask_kernel(&self.folder)?;
-        let mut tripwire = [PollFd::new(sys::descriptor(&self.tripwire), PollFlags::empty())];
-        match poll(&mut tripwire, PollTimeout::ZERO)? {
-            0 => Ok(()),
-            _ => Err(Errno::ESRCH.into()),
-        }
+        if has_hung_up(&self.tripwire)? { Err(Errno::ESRCH.into()) } else { Ok(()) }
     }
 }
 
@@ -62,8 +62,4 @@ pub fn is_forbidden(process: TaskId) -> bool {
 /// are the caller's uid and none.
 fn ask_kernel(folder: &File) -> io::Result<()> {
     readlinkat(folder, "exe").map(drop).map_err(|errno| gone_if_missing(errno.into()))
-}
-
-fn gone_if_missing(error: io::Error) -> io::Error {
-    if error.kind() == io::ErrorKind::NotFound { Errno::ESRCH.into() } else { error }
 }

@@ -88,7 +88,9 @@ pub enum Role {
     /// Tells the worker of mappings, names and forks, which a sampler that is off would not.
     Tracker,
     /// Tells the supervisor of switches, forks and mappings, so that it need not ask the worker.
-    Meter,
+    Meter {
+        of_switches: bool,
+    },
     /// Counts nothing. The time for which it is enabled is the CPU time of its tasks.
     Clock,
     Instrument(Instrument, Sampling),
@@ -152,10 +154,7 @@ impl Opener<'_> {
             Role::Tracker => {
                 identified(&mut event).mmap(true).mmap2(true).comm(true).comm_exec(true).task(true)
             }
-            // A system-wide event stays on its CPU, so switches cost it nothing.
-            Role::Meter => {
-                event.mmap(true).task(true).context_switch(!matches!(subject, Subject::System))
-            }
+            Role::Meter { of_switches } => event.mmap(true).task(true).context_switch(of_switches),
             Role::Clock => &mut event,
             Role::Instrument(which, sampling) => instrument(&mut event, which, sampling),
         }

@@ -26,7 +26,7 @@ pub struct Sum {
     pub running: Duration,
 }
 
-/// `cpus` are those on which the subject has its other events.
+/// The opener's CPUs must be those on which the subject has its other events.
 pub fn mount(
     opener: Opener,
     (kit, sampling): (&Kit, Sampling),
@@ -44,7 +44,10 @@ pub fn mount(
             }
             let group = match entry.instrument {
                 Instrument::TopDown { leads: false, .. } => leader,
-                _ => leader.replace(mounted.len()).and(None),
+                _ => {
+                    leader = Some(mounted.len());
+                    None
+                }
             };
             let group = group.and_then(|at| mounted.get_mut(at)).map(|it| &mut it.event);
             let role = Role::Instrument(entry.instrument, sampling);

@@ -23,7 +23,7 @@ const SAMPLES_TO_SETTLE: f64 = 8.0;
 #[derive(Clone, Default)]
 pub struct Kit {
     pub entries: Vec<Entry>,
-    /// The rate of each instrument that takes stacks.
+    /// The rate on one CPU of each instrument that takes stacks.
     pub each_hz: u32,
 }
 
@@ -79,6 +79,7 @@ impl Kit {
 
     /// Makes all samplers together keep to a rate, and gives whether that changed any.
     pub fn slow_to(&mut self, sampling: &mut Sampling, most_hz: u32) -> bool {
+        let switch_rate = self.has_switch_stacks().then_some(&mut self.each_hz);
         let rates = self.entries.iter_mut().filter_map(|entry| match &mut entry.instrument {
             Instrument::FaultStacks { hz }
             | Instrument::FaultSizes { hz, .. }
@@ -86,7 +87,7 @@ impl Kit {
             _ => None,
         });
         let cpu_rate = sampling.samples_cpu.then_some(&mut sampling.frequency_hz);
-        share_out(rates.chain(cpu_rate).collect(), most_hz)
+        share_out(rates.chain(cpu_rate).chain(switch_rate).collect(), most_hz)
     }
 
     /// For a supervisor that may not get to run. Stacks at switches have no rate, and are left out.
@@ -98,6 +99,10 @@ impl Kit {
 
     pub fn add(&mut self, instrument: Instrument) {
         self.entries.push(Entry { instrument, pmu: None });
+    }
+
+    pub fn has_switch_stacks(&self) -> bool {
+        self.entries.iter().any(|entry| entry.instrument == Instrument::Switches)
     }
 
     pub fn probes(&self) -> usize {

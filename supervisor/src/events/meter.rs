@@ -21,23 +21,32 @@ pub struct Tally {
     counts: Counts,
     seen: f64,
     lost: f64,
+    switches_by_cpu: Vec<f64>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Metered {
+    pub counts: Counts,
+    pub most_switches_on_a_cpu: f64,
 }
 
 impl Tally {
-    pub fn so_far(&mut self, rings: &mut Rings) -> Counts {
+    pub fn so_far(&mut self, rings: &mut Rings) -> Metered {
         self.drain(rings);
         // Records that did not fit are taken to be like those that did.
         let scale = 1.0 + self.lost / self.seen.max(1.0);
         let Counts { switches, forks, mappings, .. } = self.counts;
-        Counts {
+        let counts = Counts {
             switches: switches * scale,
             forks: forks * scale,
             mappings: mappings * scale,
             ..self.counts
-        }
+        };
+        let most_switches = self.switches_by_cpu.iter().copied().fold(0.0, f64::max);
+        Metered { counts, most_switches_on_a_cpu: most_switches * scale }
     }
 
-    pub fn read(&mut self, rings: &mut Rings) -> Counts {
+    pub fn read(&mut self, rings: &mut Rings) -> Metered {
         if self.drain(rings) {
             // The kernel says how many records did not fit only when it writes the next one.
             std::thread::sleep(Duration::from_millis(1));
@@ -48,8 +57,9 @@ impl Tally {
     /// Gives whether a ring may have overflowed.
     fn drain(&mut self, rings: &mut Rings) -> bool {
         let mut overflowed = false;
-        for ring in &mut rings.per_cpu {
-            let mut bytes = 0;
+        self.switches_by_cpu.resize(rings.per_cpu.len(), 0.0);
+        for (index, ring) in rings.per_cpu.iter_mut().enumerate() {
+            let (mut bytes, switches_before) = (0, self.counts.switches);
             while bytes <= METER_RING_BYTES as usize
                 && let Some(record) = ring.meter.next_record()
             {
@@ -59,6 +69,7 @@ impl Tally {
                     kind => self.count(kind),
                 }
             }
+            self.switches_by_cpu[index] += self.counts.switches - switches_before;
             overflowed |= bytes > METER_RING_BYTES as usize * 3 / 4;
         }
         overflowed

@@ -32,8 +32,9 @@ impl Probes {
         sampling: Sampling,
         (file, offset): (&File, u64),
     ) -> io::Result<Instrument> {
-        // A descriptor that only names a file does not show that the caller may read it.
-        if OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?).contains(OFlag::O_PATH) {
+        // Only a descriptor that is open for reading shows that the caller may read the file.
+        let flags = OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?);
+        if flags.intersects(OFlag::O_PATH | OFlag::O_WRONLY) {
             return Err(Errno::EBADF.into());
         }
         self.added += 1;

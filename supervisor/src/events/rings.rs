@@ -3,7 +3,8 @@
 use std::io;
 use std::os::fd::BorrowedFd;
 
-use perf_event::Sampler;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use perf_event::{Counter, Sampler};
 use safeprof_policy::limits;
 use safeprof_protocol::fault::{During, Fault, OsError, Step};
 
@@ -51,6 +52,11 @@ impl Rings {
         Ok(Self { per_cpu: opener.cpus.iter().map(map).collect::<Result<_, _>>()?, bytes })
     }
 
+    /// Gives whether their memory is free, which it is unless another process maps one.
+    pub fn close(&mut self) -> bool {
+        self.per_cpu.drain(..).all(|rings| has_hung_up(&rings.samples.into_counter()) == Ok(true))
+    }
+
     pub fn of_cpu(&self, cpu: usize) -> Option<&CpuRings> {
         self.per_cpu.iter().find(|rings| rings.cpu == cpu)
     }
@@ -62,6 +68,12 @@ impl Rings {
     pub fn for_the_worker(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.per_cpu.iter().map(|rings| sys::descriptor(&rings.samples))
     }
+}
+
+/// So it is with an event that has no ring, and with one that the kernel has ended.
+pub fn has_hung_up(event: &Counter) -> nix::Result<bool> {
+    let mut event = [PollFd::new(sys::descriptor(event), PollFlags::empty())];
+    Ok(poll(&mut event, PollTimeout::ZERO)? > 0)
 }
 
 impl CpuRings {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use nix::errno::Errno;
@@ -9,6 +10,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit, setrlimit};
 use nix::sys::signal::{SigSet, Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, dup2_stdin, getppid, setsid};
+use safeprof_policy::Level;
 use safeprof_protocol::control::HostEvent;
 use safeprof_protocol::{Channel, ChannelError, socket_pair};
 
@@ -16,8 +18,9 @@ use super::journal::Journal;
 use super::ledger::Holder;
 use super::settle::{self, Ours};
 use crate::audit::Audit;
+use crate::cgroupfs::{self, Membership};
 use crate::privilege::{self, Privilege};
-use crate::{cgroups, clock, kernel, sys};
+use crate::{clock, kernel, sys};
 
 const START_PATIENCE: Duration = Duration::from_secs(5);
 const EXIT_PATIENCE: Duration = Duration::from_millis(300);
@@ -114,7 +117,7 @@ fn guard(
     // Neither the events nor the socket to the front end may outlive the supervisor.
     dup2_stdin(&socket)?;
     sys::close_all_but(&[socket.as_raw_fd()])?;
-    cgroups::leave_the_callers(privilege)?;
+    leave_the_callers_cgroups(privilege)?;
     let shelter = |score| {
         privilege.with(privilege::TO_RAISE_LIMITS, || {
             kernel::write("/proc/self/oom_score_adj".as_ref(), score)
@@ -145,6 +148,27 @@ fn guard(
     trouble.into_iter().for_each(|what| audit.watchdog(what));
     audit.host(&events);
     outcome
+}
+
+/// The caller could freeze, starve or kill them. Below `manage` there is nothing to keep from the caller.
+fn leave_the_callers_cgroups(privilege: &Privilege) -> io::Result<()> {
+    let (us, must_leave) = (kernel::our_id()?, privilege.level() == Level::Manage);
+    let places = match cgroupfs::memberships(us) {
+        // The kernel will not name a cgroup that the caller has nested deeply enough.
+        Err(error) if must_leave && error.kind() != io::ErrorKind::NotFound => return Err(error),
+        places => places.unwrap_or_default(),
+    };
+    for Membership { root, folder, .. } in places {
+        // Most containers have no way out, but their cgroups are root's.
+        if root != folder
+            && let Err(error) = cgroupfs::admit(privilege, &root, us)
+            && must_leave
+            && !folder.metadata().is_ok_and(|folder| folder.uid() == 0)
+        {
+            return Err(error);
+        }
+    }
+    Ok(())
 }
 
 fn restore(journal: &Journal, events: &mut Vec<HostEvent>) -> io::Result<()> {

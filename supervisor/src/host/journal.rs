@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::unistd::{Uid, geteuid};
+use nix::unistd::{Uid, dup2_stdin, geteuid};
 use safeprof_policy::Level;
 use safeprof_policy::admin::MAX_COLLECTIONS;
 
@@ -68,6 +68,9 @@ impl<'a> Journal<'a> {
             Some(locks) => locks,
             None => {
                 let locks = self.privilege.as_user(self.owner, || self.open_locks("locks"))?;
+                // A dying process can hang in closing a file on the caller's FUSE mount. It starts
+                // at descriptor 0, and closing any copy of this one gives up the locks.
+                dup2_stdin(&locks)?;
                 self.locks.get_or_init(|| locks)
             }
         };

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use safeprof_policy::lease::{Change, Setting};
 
-use super::claim::{Claim, Controller, Step};
-use crate::kernel::CGROUP_MOUNTS;
+use super::claim::{Claim, Step};
+use crate::cgroupfs::{self, Controller};
 use crate::tracefs;
 
 const HEADER: &str = "safeprof-journal 1";
@@ -87,7 +87,7 @@ impl Ledger {
 }
 
 fn is_cgroup(folder: &Path) -> bool {
-    folder.starts_with(CGROUP_MOUNTS) && folder.iter().all(|step| step != "..")
+    folder.starts_with(cgroupfs::MOUNTS) && folder.iter().all(|step| step != "..")
 }
 
 impl fmt::Display for Ledger {

@@ -13,11 +13,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use safeprof_policy::Level;
 use safeprof_policy::admin::Rights;
 use safeprof_policy::lease::Setting;
 use safeprof_protocol::control::{HostEvent, SILENCE_LIMIT};
 
-pub use self::claim::{Claim, Controller, Step, read_words};
+pub use self::claim::{Claim, Step};
 use self::guardian::Guardian;
 use self::journal::{Journal, Locked};
 use self::ledger::Holder;
@@ -31,6 +32,8 @@ use crate::{kernel, tracefs};
 const SET_UP_PATIENCE: Duration = Duration::from_secs(30);
 /// The same while it has the journal locked. Others wait longer than this for the lock.
 const JOURNAL_PATIENCE: Duration = Duration::from_secs(3);
+/// Half of what any guardian can write. A user can leave steps stuck in cgroups of their own.
+const MAX_JOURNAL_BYTES: usize = 512 << 10;
 
 pub struct Host<'a> {
     privilege: &'a Privilege,
@@ -128,6 +131,10 @@ impl<'a> Host<'a> {
     /// Takes a step, or shares it with the supervisor that has taken it.
     pub fn take(&self, step: Step) -> io::Result<()> {
         self.in_journal(|journal, events| {
+            let is_full = journal.ledger.to_string().len() > MAX_JOURNAL_BYTES;
+            if is_full && self.privilege.level() != Level::Root {
+                return Err(Errno::EDQUOT.into());
+            }
             let claim = Claim::Step(step.clone());
             let is_in_effect = step.is_in_effect();
             if !is_in_effect || journal.ledger.claims.iter().any(|(_, other)| *other == claim) {

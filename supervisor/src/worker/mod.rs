@@ -61,7 +61,7 @@ impl<'a> Recruit<'a> {
         Ok(Self { privilege, program, limits, cgroup, worker })
     }
 
-    /// Moves it there. It has its rlimits whatever becomes of that.
+    /// Gives whether that worked. The worker has its rlimits either way.
     pub fn enter_cgroup(&self) -> bool {
         self.cgroup.admit(self.privilege, self.worker.id()).is_ok()
     }

@@ -54,7 +54,10 @@ pub struct Worker<'a> {
     progress: u64,
     throttles: u64,
     throttled: bool,
-    has_closed_rings: bool,
+    /// The orders to close its rings that it has yet to answer.
+    closings_owed: u32,
+    /// It has left its socket full. Each further order would hold the governor up.
+    is_deaf: bool,
     pub is_eager: bool,
     cpu_time_at_check: Duration,
 }
@@ -76,13 +79,14 @@ impl<'a> Worker<'a> {
                 lower_limit(Resource::RLIMIT_DATA, limits.memory_bytes)
             },
         );
-        let child = command.spawn()?;
+        let (child, mut channel) = (command.spawn()?, Channel::new(ours));
+        channel.refuse_descriptors();
         Ok(Self {
             privilege,
             id: TaskId::new(child.id()).ok_or(io::ErrorKind::InvalidData)?,
             child,
             reaped: false,
-            channel: Channel::new(ours),
+            channel,
             memory_bytes: limits.memory_bytes,
             checks: 0,
             silence: Duration::ZERO,
@@ -90,7 +94,8 @@ impl<'a> Worker<'a> {
             progress: 0,
             throttles: 0,
             throttled: false,
-            has_closed_rings: false,
+            closings_owed: 0,
+            is_deaf: false,
             is_eager: false,
             cpu_time_at_check: Duration::ZERO,
         })
@@ -112,7 +117,16 @@ impl<'a> Worker<'a> {
     }
 
     pub fn order(&mut self, order: &Order, descriptors: &[BorrowedFd]) -> Result<(), WorkerEnd> {
-        self.channel.send_with(order, descriptors).map_err(|error| self.end_from(error))
+        self.send(order, descriptors).map_err(|error| self.end_from(error))
+    }
+
+    fn send(&mut self, order: &Order, descriptors: &[BorrowedFd]) -> Result<(), ChannelError> {
+        let outcome = match self.is_deaf {
+            true => Err(ChannelError::TimedOut),
+            false => self.channel.send_with(order, descriptors),
+        };
+        self.is_deaf = matches!(outcome, Err(ChannelError::TimedOut));
+        outcome
     }
 
     /// Whether the kernel has throttled an event since the last call.
@@ -120,9 +134,14 @@ impl<'a> Worker<'a> {
         std::mem::take(&mut self.throttled)
     }
 
-    /// Whether it has obeyed `CloseRings` since the last call.
-    pub fn take_closed_rings(&mut self) -> bool {
-        std::mem::take(&mut self.has_closed_rings)
+    /// If this fails, the next check finds out.
+    pub fn order_rings_closed(&mut self) {
+        self.closings_owed += 1;
+        let _ = self.order(&Order::CloseRings, &[]);
+    }
+
+    pub fn says_rings_are_closed(&self) -> bool {
+        self.closings_owed == 0
     }
 
     /// Reads the answer to the last tick, `planned` ago, and sends the next. A worker that burns CPU
@@ -145,15 +164,17 @@ impl<'a> Worker<'a> {
                     self.throttled |= throttles != self.throttles;
                     (self.progress, self.throttles) = (progress, throttles);
                 }
-                Ok(Some(Report::RingsClosed)) => self.has_closed_rings = true,
+                Ok(Some(Report::RingsClosed)) => {
+                    self.closings_owed = self.closings_owed.saturating_sub(1)
+                }
                 Ok(Some(Report::Finished)) => return Health::Finished,
                 Ok(Some(Report::Confined { .. })) => return Health::Lost(WorkerEnd::OutOfOrder),
                 Err(error) => return Health::Lost(self.end_from(error)),
             }
         }
         // If this fails, the next check finds the socket closed, after any last report.
-        let _ = self.channel.send(&Order::Tick);
-        if self.silence > SILENCE_LIMIT {
+        let _ = self.send(&Order::Tick, &[]);
+        if self.is_deaf || self.silence > SILENCE_LIMIT {
             Health::Lost(WorkerEnd::Silent)
         } else if self.has_outgrown_its_memory() {
             Health::Lost(WorkerEnd::OutOfMemory)
@@ -169,8 +190,10 @@ impl<'a> Worker<'a> {
     /// `RLIMIT_DATA` does not count shared memory, and there may be no cgroup that does.
     fn has_outgrown_its_memory(&mut self) -> bool {
         self.checks = (self.checks + 1) % CHECKS_PER_LOOK_AT_MEMORY;
-        let kilobytes = |key| kernel::Status::of(self.id).number(key).unwrap_or_default();
-        self.checks == 0 && (kilobytes("RssAnon") + kilobytes("RssShmem")) << 10 > self.memory_bytes
+        (self.checks == 0).then(|| kernel::Status::of(self.id)).is_some_and(|status| {
+            let kilobytes = |key| status.number(key).unwrap_or_default();
+            (kilobytes("RssAnon") + kilobytes("RssShmem")) << 10 > self.memory_bytes
+        })
     }
 
     fn end_from(&mut self, error: ChannelError) -> WorkerEnd {

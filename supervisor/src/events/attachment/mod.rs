@@ -109,6 +109,8 @@ impl Attachment {
     fn open(&self, opener: Opener, rings: &Rings, subject: Subject) -> io::Result<Watch> {
         let open_clock = || opener.open(Role::Clock, subject, None);
         let clock = (self.scope == Scope::Task).then(open_clock).transpose()?;
+        // A system-wide event stays on its CPU, so switches cost nothing unless they get stacks.
+        let of_switches = self.scope != Scope::System || self.kit.has_switch_stacks();
         let mut trios = Vec::with_capacity(opener.cpus.len());
         for &cpu in opener.cpus {
             let tracker = match opener.open(Role::Tracker, subject, cpu) {
@@ -116,7 +118,7 @@ impl Attachment {
                 Err(error) if error.raw_os_error() == Some(libc::ENODEV) => continue,
                 opened => opened?,
             };
-            let meter = opener.open(Role::Meter, subject, cpu)?;
+            let meter = opener.open(Role::Meter { of_switches }, subject, cpu)?;
             let open_sampler = || opener.open(Role::Sampler(self.sampling), subject, cpu);
             let sampler = self.sampling.samples_cpu.then(open_sampler).transpose()?;
             if let Some(rings) = rings.of_cpu(cpu) {

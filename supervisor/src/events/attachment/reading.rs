@@ -12,6 +12,7 @@ use super::Attachment;
 use crate::clock::nanoseconds;
 use crate::events::attributes::Instrument;
 use crate::events::instruments::Sum;
+use crate::events::meter::Metered;
 use crate::events::rings::Rings;
 use crate::kernel;
 
@@ -32,13 +33,14 @@ pub struct Reading {
     /// The CPU time that one sample stands for.
     pub period: Duration,
     pub counts: Counts,
+    pub most_switches_on_a_cpu: f64,
     pub for_the_recording: Vec<Count>,
 }
 
 impl Attachment {
     /// Sampling has been on for `sampling_share` of the time since the last reading.
     pub fn read(&mut self, rings: &mut Rings, sampling_share: f64) -> io::Result<Reading> {
-        let counts = self.tally.read(rings);
+        let Metered { counts, most_switches_on_a_cpu } = self.tally.read(rings);
         let (now, before) = (self.totals()?, std::mem::take(&mut self.before));
         let target_cpu = now.cpu.saturating_sub(before.cpu);
         let period = self.sampling.period() as f64 / self.rate;
@@ -58,7 +60,7 @@ impl Attachment {
         let for_the_recording = self.read_instruments(&before, &now, &mut counts);
         self.before = now;
         let period = Duration::try_from_secs_f64(period / speed).unwrap_or_default();
-        Ok(Reading { target_cpu, period, counts, for_the_recording })
+        Ok(Reading { target_cpu, period, counts, most_switches_on_a_cpu, for_the_recording })
     }
 
     /// The target's CPU time since the last reading, and what the instruments add to `counts`.

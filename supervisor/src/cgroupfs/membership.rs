@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use nix::sys::statfs::{CGROUP_SUPER_MAGIC, CGROUP2_SUPER_MAGIC, statfs};
 use safeprof_protocol::TaskId;
 
-use crate::kernel::{self, CGROUP_MOUNTS};
+use super::{MOUNTS, processes_in};
 
 /// A process's place in one hierarchy.
 pub struct Membership {
@@ -28,7 +28,7 @@ impl Membership {
 
     /// In a container, the mount and `/proc` may count from different roots.
     pub fn really_holds(&self, process: TaskId) -> bool {
-        kernel::processes_in(&self.folder).is_ok_and(|processes| processes.contains(&process))
+        processes_in(&self.folder).is_ok_and(|processes| processes.contains(&process))
     }
 
     /// The root of a cgroup namespace is an ordinary cgroup, which has this file.
@@ -50,7 +50,7 @@ fn parse(line: &str) -> Option<Membership> {
         "" => (vec!["", "unified"], CGROUP2_SUPER_MAGIC),
         names => (names.split(',').chain([names]).collect(), CGROUP_SUPER_MAGIC),
     };
-    let mut roots = names.into_iter().map(|name| Path::new(CGROUP_MOUNTS).join(name));
+    let mut roots = names.into_iter().map(|name| Path::new(MOUNTS).join(name));
     let root: PathBuf = roots
         .find(|root| statfs(root).is_ok_and(|fs| fs.filesystem_type() == kind))?
         .components()
