@@ -3,7 +3,7 @@
 use crate::harness::{assert_near, share_pct, wait_until};
 use crate::support::cgroup::{self, Service};
 use crate::support::setting::PARANOID;
-use crate::support::{COLLECT, Guest, Level, User};
+use crate::support::{COLLECT, Guest, Level, User, WITHOUT_SYS_ADMIN};
 
 #[test]
 #[ignore = "runs in a guest: tests/run"]
@@ -48,6 +48,24 @@ fn where_yama_hides_a_stack_the_kernel_gives_it_and_otherwise_the_times_remain()
         0.8,
     );
     assert!(with.named("/wait/functions", "clock_nanosleep").number("/total_s") > 0.5, "{with}");
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn in_a_storm_of_switches_few_get_a_stack_in_any_scope() {
+    let guest = Guest::fresh();
+    let storm = guest.start(User::Root, "ping_pong");
+    for target in ["--all".to_owned(), format!("--pid {}", storm.process.pid)] {
+        // Without this capability the front end cannot see waits itself, and asks for such stacks.
+        let line = format!("{WITHOUT_SYS_ADMIN} {COLLECT} -v --analysis wait -d 3s {target}");
+        let log = guest.run(User::Root, &line).exited(0).stderr;
+        let sum = |key| -> f64 {
+            let values = log.split(key).skip(1).map(|rest| rest.split(',').next().unwrap());
+            values.map(|value| value.parse::<f64>().unwrap()).sum()
+        };
+        let [switches, stacks] = [" switches: ", " event_samples: "].map(sum);
+        assert!(0.0 < stacks && stacks < switches / 4.0, "{stacks} stacks for {switches} switches");
+    }
 }
 
 #[test]

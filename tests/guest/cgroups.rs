@@ -98,6 +98,32 @@ fn the_guardian_removes_the_cgroups_of_a_killed_supervisor() {
 
 #[test]
 #[ignore = "runs in a guest: tests/run"]
+fn the_guardian_kills_a_worker_that_stays_at_level_manage() {
+    let guest = Guest::fresh();
+    let (user, before) = (guest.user_at(Level::Manage), HostState::now());
+    let (collection, stayer) = (start_confined(&guest, user, ""), guest.start(user, "sleep 120"));
+    let processes = cgroup::of(&collection.worker, "memory").join("cgroup.procs");
+    fs::write(processes, stayer.process.pid.to_string()).unwrap();
+    kill_together(&[&collection.supervisor]);
+    before.assert_restored_but_for_processes();
+    assert!(stayer.process.has_ended());
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn a_controller_stays_once_an_admin_has_set_a_weight_with_it() {
+    let guest = Guest::fresh();
+    let collection = start_confined(&guest, User::Root, "");
+    Service::create();
+    let weight =
+        Service::folder("cpu").join(if cgroup::is_v2() { "cpu.weight" } else { "cpu.shares" });
+    fs::write(&weight, "50").unwrap();
+    collection.stop();
+    assert_eq!(fs::read_to_string(weight).unwrap(), "50\n");
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
 fn restore_removes_the_cgroups_when_everything_is_killed() {
     let guest = Guest::fresh();
     let before = HostState::now();

@@ -7,7 +7,7 @@ use crate::support::cgroup::{self, Service};
 use crate::support::setting::PARANOID;
 use crate::support::{
     AS_MEMBER, COLLECT, Collection, GUARDIAN, Guest, HostState, Level, User, WITHOUT_SYS_ADMIN,
-    processes,
+    WORK, processes,
 };
 
 const GRANTED: [Level; 2] = [Level::Observe, Level::Manage];
@@ -150,6 +150,34 @@ fn freezing_ones_own_cgroup_does_not_keep_the_guardian_from_restoring() {
     before.assert_restored_but_for_processes();
     guest.run(User::Member, &freeze(0)).exited(0);
     collection.stop().said("supervisor-lost");
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn a_cgroup_too_deep_for_the_guardian_to_leave_is_refused() {
+    let guest = Guest::fresh();
+    guest.user_at(Level::Manage);
+    let (_service, folder) = (Service::create(), Service::folder("memory"));
+    let script = format!(
+        "cd {}; name=$(printf %0250d 0); for _ in $(seq 17); do mkdir $name; cd $name; done
+         echo $$ >cgroup.procs; cd {WORK}; {AS_MEMBER} {COLLECT} -- echo started; status=$?
+         echo $$ >{}/cgroup.procs; find {0}/$name -depth -type d -delete; exit $status",
+        folder.display(),
+        cgroup::ROOT
+    );
+    guest.write("deep", &script);
+    assert_eq!(guest.run(User::Root, "bash deep").exited(125).stdout, "");
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn no_file_of_the_callers_comes_before_the_journals_locks() {
+    let guest = Guest::fresh();
+    let collection =
+        Collection::start(&guest, guest.user_at(Level::Manage), &format!("{COLLECT} -- steady"));
+    let first = fs::read_link(format!("/proc/{}/fd/0", collection.supervisor.pid)).unwrap();
+    assert_eq!(first.to_str(), Some("/run/safeprof/locks"));
+    collection.stop();
 }
 
 #[test]

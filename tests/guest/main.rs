@@ -22,6 +22,7 @@ mod guards;
 mod isolated;
 mod lease;
 mod levels;
+mod orders;
 mod packages;
 mod podman;
 mod policy;

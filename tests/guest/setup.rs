@@ -93,3 +93,20 @@ fn a_worker_that_others_could_replace_is_not_run() {
         assert_eq!(outcome.exited(125).said("installation-broken").stdout, "");
     }
 }
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn before_linux_5_9_level_manage_gets_what_it_needs_to_attach() {
+    let guest = Guest::fresh();
+    guest.write("release", "5.4.0");
+    let script = format!(
+        "mount --bind release /proc/sys/kernel/osrelease
+         LD_PRELOAD={BIN}/other_release.so safeprof setup --level manage --group member --yes"
+    );
+    guest.run(User::Root, &format!("unshare --mount sh -ec '{script}'")).exited(0);
+    let granted = guest.run(User::Root, &format!("getcap {INSTALLED}/*")).exited(0).stdout;
+    assert!(granted.contains("cap_sys_ptrace"), "{granted}");
+    let others = guest.start(User::Outsider, "sleep 120");
+    let attach = format!("{COLLECT} --pid {}", others.process.pid);
+    guest.run(User::Member, &attach).exited(125).said("target-forbidden");
+}

@@ -1,5 +1,6 @@
 //! Runs the real binaries, without privilege, in a folder that is removed afterwards.
 
+pub mod false_front_end;
 mod process;
 mod report;
 mod run;

@@ -73,6 +73,10 @@ impl Scene {
         command
     }
 
+    pub fn uid(&self) -> u32 {
+        self.user.unwrap_or(rustix::process::geteuid().as_raw())
+    }
+
     /// Starts one command, written as in a shell. The process is the command's, not a shell's.
     pub fn start(&self, line: &str) -> Running {
         Running::start(self.command("bash").args(["-c", &format!("exec {line}")]))

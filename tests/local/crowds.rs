@@ -79,3 +79,19 @@ fn the_workers_memory_levels_off_under_thread_churn() {
     report.assert_finished_with("churn_work");
     assert!(report.samples() > 500.0 && !report.has_diagnostic("worker-memory"));
 }
+
+#[test]
+fn wherever_the_descriptors_run_out_no_thread_is_left_out_in_silence() {
+    let scene = Scene::with(&["crowd.c"]);
+    let cpus: u64 = scene.run("getconf _NPROCESSORS_ONLN").stdout.trim().parse().unwrap();
+    let target = scene.start("crowd threads 100");
+    scene.wait_for_file("ready");
+    let (collect, per_thread) =
+        (format!("safeprof collect -d 1s --pid {}", target.process.pid), 3 * cpus + 1);
+    for limit in 20 * per_thread..21 * per_thread {
+        scene
+            .run(&format!("ulimit -n {limit}; {collect}"))
+            .exited(125)
+            .said("too-many-descriptors");
+    }
+}

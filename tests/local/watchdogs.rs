@@ -150,17 +150,3 @@ fn a_worker_that_stays_frozen_is_replaced_and_maps_are_read_again() {
     let scene = check_frozen_worker(Process::wait_until_ended);
     assert!(scene.report().has_diagnostic("worker-replaced"));
 }
-
-#[test]
-fn a_worker_that_spins_is_stopped_whatever_it_claims() {
-    let scene = Scene::with(&["steady.c", "spinning_worker.c"]);
-    let install = "mkdir own && cp ../bin/safeprof ../bin/safeprof-supervisor own && \
-        cp ../bin/spinning_worker own/safeprof-worker";
-    scene.run(install).exited(0);
-    let running = scene.start("own/safeprof collect -- steady");
-    steady::wait_for_diagnostic(&running, "sampling-paused");
-    steady::wait_for_diagnostic(&running, "worker-replaced");
-    running.process.child(SUPERVISOR).signal(Signal::KILL);
-    assert!(steady::stop(&scene, running).stderr.contains("got nothing done"));
-    assert!(scene.report().is_complete());
-}

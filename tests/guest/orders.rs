@@ -1,0 +1,67 @@
+//! The privileged supervisor under a front end that is not safeprof's own.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process;
+
+use safeprof_policy::limits::MAX_PROBES;
+use safeprof_policy::{Analyses, Request};
+use safeprof_protocol::control::{Command, Notice};
+use safeprof_protocol::fault::{Fault, Step};
+
+use crate::harness::false_front_end::{FalseFrontEnd, usual_request};
+use crate::support::{BIN, Guest, HostState, INSTALLED, Level, User};
+
+fn start(user: User) -> FalseFrontEnd {
+    let folder = if matches!(user, User::Root) { BIN } else { INSTALLED };
+    let mut command = process::Command::new(format!("{folder}/safeprof-supervisor"));
+    FalseFrontEnd::start(command.gid(user.id()), user.id())
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn no_order_of_commands_crashes_it_or_leaves_the_host_changed() {
+    let guest = Guest::fresh();
+    guest.user_at(Level::Manage);
+    guest.set_policy("probes = true\nlease = true\nchange_paranoid = true\ndevice_io = true");
+    let (target, file) = (guest.start(User::Member, "poller"), File::open("/bin/true").unwrap());
+    let before = HostState::now();
+    let starts = |&seed: &u64| {
+        let user = if seed % 2 == 0 { User::Root } else { User::Member };
+        let has_started = start(user).give_random_orders(seed, target.process.pid, &file);
+        before.assert_restored();
+        has_started
+    };
+    assert!((100..160).filter(starts).count() >= 15);
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn a_probe_needs_a_readable_file_and_room() {
+    let guest = Guest::fresh();
+    guest.run(User::Root, "cp /bin/true program").exited(0);
+    let (target, before) = (guest.start(User::Root, "sleep 120"), HostState::now());
+    let analyses = Analyses { calls: true, ..Analyses::default() };
+    let probe = |file: File, count| {
+        let front_end = start(User::Root);
+        front_end.collect(Request { analyses, ..usual_request() }, target.process.pid);
+        for _ in 0..count {
+            front_end.send(&Command::Count { offset: 0 }, &[file.as_fd()]);
+        }
+        front_end.send(&Command::NoMoreThreads, &[]);
+        let refusal = front_end.wait_for(|notice| matches!(notice, Notice::Refused(_)));
+        front_end.finish();
+        before.assert_restored();
+        refusal
+    };
+    let open = |readable: bool| {
+        File::options().read(readable).write(!readable).open(guest.path("program")).unwrap()
+    };
+    assert!(matches!(probe(open(true), MAX_PROBES), Notice::Refused(Fault::TargetGone)));
+    assert!(matches!(probe(open(true), MAX_PROBES + 1), Notice::Refused(Fault::OutOfOrder)));
+    assert!(matches!(
+        probe(open(false), 1),
+        Notice::Refused(Fault::System { step: Step::SetProbe, .. })
+    ));
+}
