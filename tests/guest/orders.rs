@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::fd::AsFd;
-use std::os::unix::process::CommandExt;
 use std::process;
 
 use safeprof_policy::limits::MAX_PROBES;
@@ -16,7 +15,7 @@ use crate::support::{BIN, Guest, HostState, INSTALLED, Level, User};
 fn start(user: User) -> FalseFrontEnd {
     let folder = if matches!(user, User::Root) { BIN } else { INSTALLED };
     let mut command = process::Command::new(format!("{folder}/safeprof-supervisor"));
-    FalseFrontEnd::start(command.gid(user.id()), user.id())
+    FalseFrontEnd::start(&mut command, user.id())
 }
 
 #[test]

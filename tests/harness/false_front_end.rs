@@ -31,7 +31,10 @@ impl FalseFrontEnd {
             socket_pair().unwrap()
         };
         let (ours, theirs) = std::thread::scope(|scope| scope.spawn(as_user).join().unwrap());
-        let child = supervisor.uid(user).stdin(theirs).spawn().unwrap();
+        if rustix::process::geteuid().is_root() {
+            supervisor.uid(user).gid(user);
+        }
+        let child = supervisor.stdin(theirs).spawn().unwrap();
         supervisor.stdin(Stdio::null());
         let front_end = Self { supervisor: child, channel: Channel::new(ours) };
         front_end.wait_for(|notice| matches!(notice, Notice::Hello { .. }));

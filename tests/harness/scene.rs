@@ -120,7 +120,7 @@ impl Scene {
         })
     }
 
-    fn bin(&self) -> PathBuf {
+    pub fn bin(&self) -> PathBuf {
         self.folder.path().join("bin")
     }
 

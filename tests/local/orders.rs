@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
+use std::process;
 
 use safeprof_policy::limits::MAX_ATTACHED_THREADS;
 use safeprof_protocol::control::{Command, MAX_THREADS_PER_MESSAGE, Notice};
@@ -11,7 +12,10 @@ use crate::harness::Scene;
 use crate::harness::false_front_end::{FalseFrontEnd, NO_TASK, id, usual_request};
 
 fn start(scene: &Scene) -> FalseFrontEnd {
-    FalseFrontEnd::start(&mut scene.command("safeprof-supervisor"), scene.uid())
+    FalseFrontEnd::start(
+        &mut process::Command::new(scene.bin().join("safeprof-supervisor")),
+        scene.uid(),
+    )
 }
 
 #[test]
@@ -51,8 +55,9 @@ fn a_descriptor_that_is_not_due_is_refused() {
 #[test]
 fn the_callers_timers_and_files_are_not_kept() {
     let scene = Scene::with(&["steady.c", "timed.c"]);
-    let mut command = scene.command("bash");
-    command.args(["-c", "exec timed safeprof-supervisor >given 2>given 9>given"]);
+    let mut command = process::Command::new("bash");
+    command.args(["-c", "exec ../bin/timed ../bin/safeprof-supervisor >given 2>given 9>given"]);
+    command.current_dir(scene.path(""));
     let (target, front_end) =
         (scene.start("steady"), FalseFrontEnd::start(&mut command, scene.uid()));
     front_end.collect(usual_request(), target.process.pid);
