@@ -154,19 +154,21 @@ fn freezing_ones_own_cgroup_does_not_keep_the_guardian_from_restoring() {
 
 #[test]
 #[ignore = "runs in a guest: tests/run"]
-fn a_cgroup_too_deep_for_the_guardian_to_leave_is_refused() {
+fn the_guardian_does_not_stay_in_a_cgroup_that_is_too_deep_to_name() {
     let guest = Guest::fresh();
     guest.user_at(Level::Manage);
     let (_service, folder) = (Service::create(), Service::folder("memory"));
     let script = format!(
         "cd {}; name=$(printf %0250d 0); for _ in $(seq 17); do mkdir $name; cd $name; done
-         echo $$ >cgroup.procs; cd {WORK}; {AS_MEMBER} {COLLECT} -- echo started; status=$?
-         echo $$ >{}/cgroup.procs; find {0}/$name -depth -type d -delete; exit $status",
+         echo $$ >cgroup.procs; cd {WORK}; {AS_MEMBER} {COLLECT} -- sh -c 'cat /proc/$(pgrep {GUARDIAN})/cgroup'
+         echo $$ >{}/cgroup.procs; find {0}/$name -depth -type d -delete",
         folder.display(),
         cgroup::ROOT
     );
     guest.write("deep", &script);
-    assert_eq!(guest.run(User::Root, "bash deep").exited(125).stdout, "");
+    // Some kernels cut the name short, and others refuse to give it.
+    let outcome = guest.run(User::Root, "bash deep").exited(0);
+    assert!(outcome.stdout == "0::/\n" || outcome.stderr.contains("error["), "{outcome:#?}");
 }
 
 #[test]

@@ -10,6 +10,7 @@ use safeprof_protocol::control::{Command, Notice};
 use safeprof_protocol::fault::{Fault, Step};
 
 use crate::harness::false_front_end::{FalseFrontEnd, usual_request};
+use crate::harness::wait_until;
 use crate::support::{BIN, Guest, HostState, INSTALLED, Level, User};
 
 fn start(user: User) -> FalseFrontEnd {
@@ -25,6 +26,7 @@ fn no_order_of_commands_crashes_it_or_leaves_the_host_changed() {
     guest.user_at(Level::Manage);
     guest.set_policy("probes = true\nlease = true\nchange_paranoid = true\ndevice_io = true");
     let (target, file) = (guest.start(User::Member, "poller"), File::open("/bin/true").unwrap());
+    wait_until("the target", || target.process.status("Name") == "poller");
     let before = HostState::now();
     let starts = |&seed: &u64| {
         let user = if seed % 2 == 0 { User::Root } else { User::Member };
@@ -40,7 +42,9 @@ fn no_order_of_commands_crashes_it_or_leaves_the_host_changed() {
 fn a_probe_needs_a_readable_file_and_room() {
     let guest = Guest::fresh();
     guest.run(User::Root, "cp /bin/true program").exited(0);
-    let (target, before) = (guest.start(User::Root, "sleep 120"), HostState::now());
+    let target = guest.start(User::Root, "sleep 120");
+    wait_until("the target", || target.process.status("Name") == "sleep");
+    let before = HostState::now();
     let analyses = Analyses { calls: true, ..Analyses::default() };
     let probe = |file: File, count| {
         let front_end = start(User::Root);

@@ -76,6 +76,7 @@ fn nothing_is_harmed_left_over_or_off_the_record() {
         .write("load", "insert into log values (1); select sum(i) from generate_series(1, 500) i;");
     let bystander = guest.start(User::Outsider, BYSTANDER);
 
+    guest.run(User::Root, "dmesg --clear").exited(0);
     let (next, postmaster) = (AtomicU64::new(0), server.process.pid);
     let (trials, transactions) = thread::scope(|scope| {
         let work = || {
@@ -104,6 +105,9 @@ fn nothing_is_harmed_left_over_or_off_the_record() {
     guest.run(User::Root, "safeprof restore").exited(0);
     before.assert_restored();
     assert_eq!(fs::read_to_string("/proc/sys/kernel/tainted").unwrap().trim(), "0");
+    let kernel_log =
+        guest.run(User::Root, "dmesg --level warn,err,crit,alert,emerg").exited(0).stdout;
+    assert_eq!(kernel_log, "");
 
     let audit = guest.json(User::Root, "safeprof audit --json", 0);
     let faults: Vec<_> = trials.iter().filter_map(|it| Some((it.fault(&audit.0)?, it))).collect();
