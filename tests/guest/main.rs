@@ -22,6 +22,7 @@ mod guards;
 mod isolated;
 mod lease;
 mod levels;
+mod manual;
 mod orders;
 mod packages;
 mod podman;
