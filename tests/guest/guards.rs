@@ -69,6 +69,11 @@ fn the_user_can_reach_no_event_and_no_capability() {
             assert_no_capability(process);
         }
 
+        // It raises them around single calls, which a look may happen to meet.
+        wait_until("no capability in effect", || {
+            collection.supervisor.status("CapEff") == "0".repeat(16)
+        });
+
         let list = "readlink /proc/[0-9]*/fd/*";
         let supervisors = format!("readlink /proc/{}/fd/*", collection.supervisor.pid);
         assert!(guest.run(User::Root, &supervisors).stdout.contains("[perf_event]"));

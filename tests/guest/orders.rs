@@ -9,8 +9,9 @@ use safeprof_policy::{Analyses, Request};
 use safeprof_protocol::control::{Command, Notice};
 use safeprof_protocol::fault::{Fault, Step};
 
-use crate::harness::false_front_end::{FalseFrontEnd, usual_request};
+use crate::harness::false_front_end::{FalseFrontEnd, id, usual_request};
 use crate::harness::wait_until;
+use crate::support::setting::PARANOID;
 use crate::support::{BIN, Guest, HostState, INSTALLED, Level, User};
 
 fn start(user: User) -> FalseFrontEnd {
@@ -35,6 +36,32 @@ fn no_order_of_commands_crashes_it_or_leaves_the_host_changed() {
         has_started
     };
     assert!((100..160).filter(starts).count() >= 15);
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn a_list_of_threads_opens_nothing_on_another_users_and_nothing_twice() {
+    let guest = Guest::fresh();
+    PARANOID.set(2);
+    let [own, others] = [User::Member, User::Outsider].map(|user| guest.start(user, "sleep 120"));
+    wait_until("the targets", || {
+        [&own, &others].iter().all(|it| it.process.status("Name") == "sleep")
+    });
+    let [own, others] = [&own, &others].map(|it| id(it.process.pid));
+    for level in [Level::Observe, Level::Manage] {
+        let front_end = start(guest.user_at(level));
+        front_end.collect(usual_request(), own.get());
+        let events_after = |threads| {
+            front_end.send(&Command::Threads(threads), &[]);
+            front_end.wait_for(|notice| matches!(notice, Notice::WantThreads));
+            let list = format!("readlink /proc/{}/fd/*", front_end.supervisor.id());
+            guest.run(User::Root, &list).stdout.matches("[perf_event]").count()
+        };
+        let [before, with_own] = [vec![], vec![own]].map(events_after);
+        assert!(before < with_own);
+        assert_eq!(events_after(vec![own, others]), with_own);
+        front_end.finish();
+    }
 }
 
 #[test]
