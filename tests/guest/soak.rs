@@ -20,6 +20,8 @@ use crate::support::{BIN, GUARDIAN, Guest, HostState, Level, SUPERVISOR, User, W
 const AT_ONCE: usize = 3;
 const COMMAND: &str = "sh -c 'i=0; while [ $i -lt 3000 ]; do i=$((i+1)); done; sleep .3; exit 7'";
 const BYSTANDER: &str = "sh -c 'trap \"exit 1\" CONT; until [ -e stop ]; do sleep 1; done'";
+/// The kernel says this once, when QEMU has let the other CPU run in the middle of a timer's interrupt.
+const EMULATORS_PAUSE: &str = "hrtimer: interrupt took";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mishap {
@@ -105,9 +107,6 @@ fn nothing_is_harmed_left_over_or_off_the_record() {
     guest.run(User::Root, "safeprof restore").exited(0);
     before.assert_restored();
     assert_eq!(fs::read_to_string("/proc/sys/kernel/tainted").unwrap().trim(), "0");
-    let kernel_log =
-        guest.run(User::Root, "dmesg --level warn,err,crit,alert,emerg").exited(0).stdout;
-    assert_eq!(kernel_log, "");
 
     let audit = guest.json(User::Root, "safeprof audit --json", 0);
     let faults: Vec<_> = trials.iter().filter_map(|it| Some((it.fault(&audit.0)?, it))).collect();
@@ -118,7 +117,10 @@ fn nothing_is_harmed_left_over_or_off_the_record() {
     let figures = format!(
         "{count} collections, {mishaps} mishaps, {recorded} recordings, {transactions} transactions\n"
     );
-    std::io::Write::write_all(&mut std::io::stdout(), figures.as_bytes()).unwrap();
+    let warnings =
+        guest.run(User::Root, "dmesg --level warn,err,crit,alert,emerg").exited(0).stdout;
+    std::io::Write::write_all(&mut std::io::stdout(), (figures + &warnings).as_bytes()).unwrap();
+    assert!(warnings.lines().all(|line| line.contains(EMULATORS_PAUSE)));
 }
 
 fn trial(guest: &Guest, postmaster: u32, index: u64, mut random: Rng) -> Trial {
