@@ -49,7 +49,6 @@ fn blocks(language: &str) -> Vec<String> {
 fn every_command_works() {
     let guest = Guest::fresh();
     PARANOID.set(2);
-    guest.set_policy(&blocks("toml").concat().replace("require_audit = true", ""));
     guest.write("job.py", "print(sum(range(100000)))");
     guest.run(User::Postgres, &format!("tar xf {BIN}/cluster.tar")).exited(0);
     let _server = guest.start(User::Postgres, SERVER);
@@ -58,6 +57,8 @@ fn every_command_works() {
     wait_until("the container", || guest.run(User::Root, "runc list").stdout.contains("running"));
     guest.profile(User::Member, "-- identity");
     guest.run(User::Member, "cp safeprof.data old.data && cp safeprof.data new.data").exited(0);
+    // The guest has no syslog.
+    guest.set_policy(&blocks("toml").concat().replace("require_audit = true", ""));
 
     let mut count = 0;
     for block in blocks("sh") {
