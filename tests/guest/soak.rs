@@ -6,7 +6,7 @@ use std::fs;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread::{self, sleep};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -18,6 +18,7 @@ use crate::support::cgroup::Service;
 use crate::support::{BIN, GUARDIAN, Guest, HostState, Level, SUPERVISOR, User, WORKER};
 
 const AT_ONCE: usize = 3;
+const PATIENCE: Duration = Duration::from_secs(60);
 const COMMAND: &str = "sh -c 'i=0; while [ $i -lt 3000 ]; do i=$((i+1)); done; sleep .3; exit 7'";
 const BYSTANDER: &str = "sh -c 'trap \"exit 1\" CONT; until [ -e stop ]; do sleep 1; done'";
 /// The kernel says this once, when QEMU has let the other CPU run in the middle of a timer's interrupt.
@@ -50,6 +51,7 @@ struct Trial {
     line: String,
     mishap: Mishap,
     pid: u32,
+    length: Duration,
     status: Option<i32>,
     stderr: String,
     /// `None` if it left no file, and otherwise whether that can be read.
@@ -114,8 +116,10 @@ fn nothing_is_harmed_left_over_or_off_the_record() {
     let recorded = trials.iter().filter(|it| it.recording.is_some()).count();
     let mishaps = trials.iter().filter(|it| it.mishap != Mishap::Nothing).count();
     assert!(recorded > trials.len() / 2, "only {recorded} have recorded");
+    let Trial { length, mishap, line, .. } = trials.iter().max_by_key(|it| it.length).unwrap();
     let figures = format!(
-        "{count} collections, {mishaps} mishaps, {recorded} recordings, {transactions} transactions\n"
+        "{count} collections, {mishaps} mishaps, {recorded} recordings, {transactions} transactions\n\
+         The longest took {length:.0?}, with {mishap:?}: {line}\n"
     );
     let warnings =
         guest.run(User::Root, "dmesg --level warn,err,crit,alert,emerg").exited(0).stdout;
@@ -129,7 +133,7 @@ fn trial(guest: &Guest, postmaster: u32, index: u64, mut random: Rng) -> Trial {
     let (file, log) = (format!("disk/{index}.data"), format!("{index}.log"));
     let line = format!("safeprof collect -o {file} {arguments}");
     let collection = guest.start(user, &format!("{line} 2>{log}"));
-    let pid = collection.process.pid;
+    let (pid, began) = (collection.process.pid, Instant::now());
     if mishap != Mishap::Nothing {
         // Half of them come while it starts, and half once it records.
         let has_begun = || fs::metadata(guest.path(&file)).is_ok_and(|it| it.len() > 0);
@@ -139,13 +143,20 @@ fn trial(guest: &Guest, postmaster: u32, index: u64, mut random: Rng) -> Trial {
         sleep(Duration::from_millis(random.u64(..700)));
         befall(guest, pid, mishap, Duration::from_millis(random.u64(..2000)));
     }
-    let status = collection.finish().status;
+    while !collection.process.has_ended() && began.elapsed() < PATIENCE {
+        sleep(Duration::from_millis(50));
+    }
+    if !collection.process.has_ended() {
+        let look = format!("cat {log}; ps -Lo pid,ppid,stat,time,wchan:24,comm --ppid 2 -N");
+        panic!("{index} hangs after {mishap:?}: {line}\n{}", guest.run(User::Root, &look).stdout);
+    }
+    let (length, status) = (began.elapsed(), collection.finish().status);
     let has_recorded = fs::metadata(guest.path(&file)).is_ok_and(|it| it.len() > 0);
     let read = || guest.run(User::Root, &format!("safeprof report {file}")).status == Some(0);
     let (recording, stderr) =
         (has_recorded.then(read), fs::read_to_string(guest.path(&log)).unwrap());
     [file, log].iter().for_each(|name| guest.remove(name));
-    Trial { line, mishap, pid, status, stderr, recording }
+    Trial { line, mishap, pid, length, status, stderr, recording }
 }
 
 fn choose_collection(postmaster: u32, random: &mut Rng) -> (User, String) {
