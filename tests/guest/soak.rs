@@ -18,7 +18,8 @@ use crate::support::cgroup::Service;
 use crate::support::{BIN, GUARDIAN, Guest, HostState, Level, SUPERVISOR, User, WORKER};
 
 const AT_ONCE: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(60);
+/// Under emulation, counting calls in PostgreSQL takes half a minute on an idle host.
+const PATIENCE: Duration = Duration::from_secs(180);
 const COMMAND: &str = "sh -c 'i=0; while [ $i -lt 3000 ]; do i=$((i+1)); done; sleep .3; exit 7'";
 const BYSTANDER: &str = "sh -c 'trap \"exit 1\" CONT; until [ -e stop ]; do sleep 1; done'";
 /// The kernel says this once, when QEMU has let the other CPU run in the middle of a timer's interrupt.
