@@ -53,6 +53,7 @@ struct Collection<'a> {
     kit: Kit,
     /// Whether no CPU had too many switches in the last interval for a stack at each.
     switches_are_few: bool,
+    switch_stacks_hz: u32,
     may_stop_watchdog: bool,
     unit_costs: UnitCosts,
     residue: Residue,
@@ -128,8 +129,10 @@ impl<'a> Collection<'a> {
         let probes = grant.analyses.calls.then(|| Probes::claim(opener));
         let mut probes = probes.transpose().during(Step::SetProbe)?;
         let (mut sampling, mut kit, unit_costs) = events::choose(opener, &grant, probes.as_mut())?;
-        if let Rule { value, line: Some(_), .. } = rights[Key::MaxFrequency] {
-            kit.slow_to(&mut sampling, value.try_into().unwrap_or(u32::MAX));
+        let Rule { value, line, .. } = rights[Key::MaxFrequency];
+        let ceiling_hz = value.try_into().unwrap_or(u32::MAX);
+        if line.is_some() {
+            kit.slow_to(&mut sampling, ceiling_hz);
         }
         let rings = Rings::largest(opener, u32::MAX)?;
         host.release_settings().during(Step::RestoreHost)?;
@@ -177,6 +180,7 @@ impl<'a> Collection<'a> {
             cgroup,
             spared_cpus: scheduling::reserved_cpus(),
             on_record: OnRecord::new(&target),
+            switch_stacks_hz: kit.switch_stacks_hz(sampling, opener.cpus, ceiling_hz),
             sampling,
             kit,
             switches_are_few: true,

@@ -94,7 +94,7 @@ impl Collection<'_> {
 
     /// The most switches on one CPU in this many seconds that may each get a stack.
     pub(super) fn few_switches(&self, seconds: f64) -> f64 {
-        f64::from(self.kit.each_hz) * seconds
+        f64::from(self.switch_stacks_hz) * seconds
     }
 
     /// The instruments of other analyses can only be switched off.

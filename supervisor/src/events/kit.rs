@@ -5,7 +5,7 @@ use std::path::Path;
 
 use safeprof_policy::Grant;
 use safeprof_policy::cost::Counts;
-use safeprof_policy::limits::{FAULT_SIZES_HZ, MAX_FREQUENCY_HZ};
+use safeprof_policy::limits::{FAULT_SIZES_HZ, MAX_FREQUENCY_HZ, MAX_STACK_BYTES_PER_SECOND};
 use safeprof_policy::pmu::Pmu;
 use safeprof_policy::schedule::share_out;
 use safeprof_protocol::fault::Fault;
@@ -114,6 +114,15 @@ impl Kit {
         sampling.frequency_hz * u32::from(sampling.samples_cpu) + self.each_hz * self.samplers(cpus)
     }
 
+    /// Switches gather on few CPUs, so one may take the share of all, in the room that the other
+    /// samplers leave under `ceiling_hz` and the hard limits.
+    pub fn switch_stacks_hz(&self, sampling: Sampling, cpus: &[usize], ceiling_hz: u32) -> u32 {
+        let copies_hz = MAX_STACK_BYTES_PER_SECOND / sampling.stack_copy_bytes.max(1);
+        let most_hz = ceiling_hz.min(MAX_FREQUENCY_HZ).min(copies_hz);
+        let room_hz = most_hz.saturating_sub(self.rate_hz(sampling, cpus));
+        (self.each_hz + room_hz).min(self.each_hz * cpus.len() as u32)
+    }
+
     fn samplers(&self, cpus: &[usize]) -> u32 {
         let takes_stacks =
             |entry: &&Entry| entry.source().is_some_and(|it| it != Source::FaultSize);
@@ -194,4 +203,33 @@ fn opens(opener: Opener, sampling: Sampling, cpus: &[usize], group: &[Instrument
         let event = opener.open_in(events.first_mut(), role, Subject::Supervisor, Some(cpu));
         event.map(|event| events.push(event)).is_ok()
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use safeprof_policy::Event;
+
+    use super::*;
+
+    #[test]
+    fn stacks_at_switches_get_the_room_that_every_limit_leaves() {
+        let kit = Kit { each_hz: 100, ..Kit::of(&[Instrument::Switches]) };
+        let hz = |cpus, stack_copy_bytes, ceiling_hz| {
+            let sampling = Sampling {
+                samples_cpu: true,
+                wakes_worker: false,
+                event: Event::CpuClock,
+                kernel_stacks: true,
+                stack_copy_bytes,
+                frequency_hz: 400,
+                top_counts_per_second: 1e9,
+                counts_per_second: 1e9,
+            };
+            kit.switch_stacks_hz(sampling, &Vec::from_iter(0..cpus), ceiling_hz)
+        };
+        assert_eq!(hz(2, 32 << 10, u32::MAX), 200);
+        assert_eq!(hz(64, 32 << 10, u32::MAX), 1024 - 400);
+        assert_eq!(hz(64, 0, u32::MAX), 4000 - 400);
+        assert_eq!(hz(64, 0, 500), 100);
+    }
 }
