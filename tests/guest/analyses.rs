@@ -31,9 +31,12 @@ fn where_yama_hides_a_stack_the_kernel_gives_it_and_otherwise_the_times_remain()
     let set_scope = |scope| std::fs::write("/proc/sys/kernel/yama/ptrace_scope", scope).unwrap();
     set_scope("1");
     let target = guest.start(User::Member, "sh -c 'while :; do sleep 0.7; done'");
-    let collect =
-        |user| guest.profile(user, &format!("--analysis wait -d 3s --pid {}", target.process.pid));
-    let [without, with] = [Level::None, Level::Observe].map(|level| collect(guest.user_at(level)));
+    let collect = |(level, duration)| {
+        let options = format!("--analysis wait -d {duration} --pid {}", target.process.pid);
+        guest.profile(guest.user_at(level), &options)
+    };
+    // Under emulation, loading the kernel's symbols can use up the budget of the first seconds.
+    let [without, with] = [(Level::None, "3s"), (Level::Observe, "10s")].map(collect);
     set_scope("0");
     assert!(
         without.has_diagnostic("waits-limited") && !without.to_string().contains("libc"),
