@@ -102,8 +102,9 @@ fn the_rate_is_lowered_to_the_kernels_limit_and_the_limit_stays() {
     let guest = Guest::fresh();
     MAX_SAMPLE_RATE.set(100);
     let show_limit = "cat /proc/sys/kernel/perf_event_max_sample_rate";
-    let outcome = guest.run(User::Root, &format!("{COLLECT} -- sh -c '{show_limit}; identity'"));
-    assert_eq!(outcome.exited(0).said("rate-lowered").stdout, "100\n0 0\n");
+    let work = "for _ in 1 2 3 4 5; do identity >/dev/null; done";
+    let outcome = guest.run(User::Root, &format!("{COLLECT} -- sh -c '{show_limit}; {work}'"));
+    assert_eq!(outcome.exited(0).said("rate-lowered").stdout, "100\n");
     let report = guest.report();
     report.assert_finished_with("identity_work");
     assert!(report.number("/collection/frequency_hz") <= 100.0, "{report}");
