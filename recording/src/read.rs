@@ -58,11 +58,12 @@ mod tests {
         };
         let latencies = vec![Latencies { buckets: vec![0; 50_000], ..Latencies::default() }];
         let readings = Readings { latencies, ..Readings::default() };
-        for chunk in [
-            Chunk { batch: Some(batch), ..Chunk::default() },
-            Chunk { readings: Some(readings), ..Chunk::default() },
+        for (chunk, samples) in [
+            (Chunk { batch: Some(batch), ..Chunk::default() }, 10_000),
+            (Chunk { readings: Some(readings), ..Chunk::default() }, 0),
         ] {
-            assert_eq!(read(&chunk, 1).unwrap().damaged_bytes, 0);
+            let profile = read(&chunk, 1).unwrap();
+            assert_eq!((profile.samples.len(), profile.damaged_bytes), (samples, 0));
             assert!(matches!(read(&chunk, 10), Err(ReadError::TooLarge)));
         }
     }

@@ -39,10 +39,10 @@ impl<K: Copy + Eq + Hash> Paths<K> {
         &mut self,
         profile: &Profile,
         samples: &[Sample],
-        root: impl FnMut(&Sample) -> Option<K>,
+        mut root: impl FnMut(&Sample) -> K,
         key: impl FnMut(Location) -> K,
     ) -> io::Result<Vec<u32>> {
-        let ends = self.place(profile, samples, root, key);
+        let ends = self.place(profile, samples, |sample| Some(root(sample)), key);
         if ends.len() < samples.len() {
             return Err(io::Error::other(format!(
                 "its threads repeat over {MAX_REPEATS} frames; narrow it with --pid or --thread"

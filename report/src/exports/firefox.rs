@@ -28,7 +28,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
     let analysis = selection.first_analysis(profile);
     let samples = selection.stacks_of(analysis);
     let mut paths = Paths::new();
-    let thread = |sample: &Sample| Some(Key::Thread(sample.thread));
+    let thread = |sample: &Sample| Key::Thread(sample.thread);
     let ends = paths.add_under_roots(profile, &samples, thread, |it| Key::Function(it.function))?;
 
     let mut export = empty(profile);

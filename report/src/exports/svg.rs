@@ -21,7 +21,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
     let analysis = selection.first_analysis(profile);
     let samples = selection.stacks_of(analysis);
     let mut paths = Paths::new();
-    let process = |it: &Sample| Some(Key::Process(profile.threads[it.thread].process_name));
+    let process = |it: &Sample| Key::Process(profile.threads[it.thread].process_name);
     let ends =
         paths.add_under_roots(profile, &samples, process, |it| Key::Function(it.function))?;
     let steps: Vec<_> = paths.steps().collect();

@@ -80,7 +80,7 @@ impl<'a> Stacks<'a> {
         for analysis in Analysis::recorded_in(profile).filter(|&it| selection.shows(profile, it)) {
             let samples = selection.stacks_of(analysis);
             let process =
-                |it: &Sample| Some(number(Place::Process(profile.threads[it.thread].process_name)));
+                |it: &Sample| number(Place::Process(profile.threads[it.thread].process_name));
             let ends =
                 paths.add_under_roots(profile, &samples, process, |it| number(Place::Code(it)))?;
             series.push(Series::new(analysis, &samples, &ends, span));
