@@ -35,4 +35,4 @@ pub use profile::{
 pub use symbols::NOT_SAMPLED;
 pub use table::{Id, Table};
 pub use totals::Totals;
-pub use weights::Weights;
+pub use weights::{Weights, Window};

@@ -28,7 +28,19 @@ struct Span {
     covered_ns: f64,
     sampling_ns: f64,
     periods: f64,
+    target_cpu_ns: f64,
     is_thin: bool,
+}
+
+/// A stretch of time that one group of samples stands for.
+#[derive(Clone, Copy, Default)]
+pub struct Window {
+    pub start_ns: u64,
+    /// The fraction of it in which sampling was off.
+    pub unseen: f64,
+    pub target_cpu_ns: f64,
+    /// The weight of each of its samples.
+    pub weight_ns: f64,
 }
 
 impl Weights {
@@ -69,11 +81,9 @@ impl Weights {
         self.span_at(time_ns).map_or(1.0, |span| span.covered_ns / span.sampling_ns)
     }
 
-    /// Returns the start of the span that a sample belongs to, and the fraction of that span in
-    /// which sampling was off.
-    pub fn window_at(&self, time_ns: u64) -> (u64, f64) {
-        let window = |span: &Span| (span.start_ns, 1.0 - span.sampling_ns / span.covered_ns);
-        self.span_at(time_ns).map_or((0, 0.0), window)
+    /// The window that a sample at this time belongs to.
+    pub fn window_at(&self, time_ns: u64) -> Window {
+        self.span_at(time_ns).map(Span::window).unwrap_or_default()
     }
 
     /// Finds the nearest span, since a sample can land just past an edge, and a killed collection
@@ -85,8 +95,9 @@ impl Weights {
         neighbours.min_by_key(|span| span.distance_ns(time_ns))
     }
 
-    pub fn all(&self) -> impl Iterator<Item = f64> {
-        self.spans.iter().map(Span::weight_ns)
+    /// All windows in order, including those that got no sample.
+    pub fn windows(&self) -> impl Iterator<Item = Window> {
+        self.spans.iter().map(Span::window)
     }
 }
 
@@ -94,7 +105,7 @@ impl Profile {
     /// The lowest and the highest effective rate, in samples per second of CPU time.
     pub fn rate_range_hz(&self) -> Option<(f64, f64)> {
         let weights = Weights::new(self);
-        let rates = || weights.all().map(|weight_ns| 1e9 / weight_ns);
+        let rates = || weights.windows().map(|window| 1e9 / window.weight_ns);
         rates().reduce(f64::min).zip(rates().reduce(f64::max))
     }
 }
@@ -112,6 +123,7 @@ impl Span {
             covered_ns,
             sampling_ns: sampling_ns as f64,
             periods,
+            target_cpu_ns: run.iter().map(|interval| interval.target_cpu_ns as f64).sum(),
             is_thin: periods < THIN_PERIODS
                 && (sampling_ns as f64) < THIN_DUTY * first.length_ns as f64,
         })
@@ -129,6 +141,16 @@ impl Span {
         self.covered_ns += next.covered_ns;
         self.sampling_ns += next.sampling_ns;
         self.periods += next.periods;
+        self.target_cpu_ns += next.target_cpu_ns;
+    }
+
+    fn window(&self) -> Window {
+        Window {
+            start_ns: self.start_ns,
+            unseen: 1.0 - self.sampling_ns / self.covered_ns,
+            target_cpu_ns: self.target_cpu_ns,
+            weight_ns: self.weight_ns(),
+        }
     }
 
     fn weight_ns(&self) -> f64 {

@@ -68,8 +68,10 @@ pub fn write<'a>(
 ) -> io::Result<()> {
     let weights = StackWeights::new(&*selection.samples);
     let tree = WeightedTree::new(profile, &weights, |function| function);
-    let margins = margins::of(profile, &selection.samples);
-    let whole = selection.weight() + selection.unsampled_ns(&CollectionStats::new(profile));
+    let collection = CollectionStats::new(profile);
+    let unsampled = selection.unsampled_ns(&collection);
+    let margins = margins::of(profile, &selection.samples, unsampled);
+    let whole = selection.weight() + unsampled;
     let function = |time: &FunctionTime<'a>| {
         let ((file, line), margin) = (time.hottest_line.unzip(), margins[&time.id]);
         Function {
@@ -89,13 +91,17 @@ pub fn write<'a>(
     };
     let functions = functions::hottest(profile, &weights, &tree).iter().map(function).collect();
     let functions = with_calls(functions, &calls::find(profile));
-    serde_json::to_writer_pretty(&mut *out, &Report { functions, ..summary(profile, selection) })?;
+    let report = Report { functions, ..summary(profile, selection, &collection) };
+    serde_json::to_writer_pretty(&mut *out, &report)?;
     writeln!(out)
 }
 
 /// The report without its functions, which the HTML page computes for itself.
-pub fn summary<'a>(profile: &'a Profile, selection: &Selection) -> Report<'a> {
-    let collection = CollectionStats::new(profile);
+pub fn summary<'a>(
+    profile: &'a Profile,
+    selection: &Selection,
+    collection: &CollectionStats,
+) -> Report<'a> {
     let shows = |analysis| selection.shows(profile, analysis);
     Report {
         schema: SCHEMA,
@@ -110,9 +116,9 @@ pub fn summary<'a>(profile: &'a Profile, selection: &Selection) -> Report<'a> {
             "sampled_s": seconds(collection.sampled_ns),
             "unsampled_s": seconds(collection.unsampled_ns),
         }),
-        samples: samples(profile, &collection),
-        trust: trust::of(profile, &collection),
-        overhead: overhead(profile, &collection),
+        samples: samples(profile, collection),
+        trust: trust::of(profile, collection),
+        overhead: overhead(profile, collection),
         filter: filter(selection),
         processes: processes(profile, selection),
         functions: Vec::new(),

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use crate::collection::CollectionStats;
 use crate::layout::fit;
 use crate::markup::escape;
 use crate::span::Span;
@@ -64,14 +65,14 @@ pub fn live_page() -> io::Result<Vec<u8>> {
 
 /// The page's data as JSON. Every `<` is escaped, since it could end the enclosing `<script>`.
 pub fn data(profile: &Profile, selection: &Selection) -> io::Result<String> {
-    let span = Span::of(profile);
-    let mut summary = serde_json::to_value(json::summary(profile, selection))?;
+    let (span, collection) = (Span::of(profile), CollectionStats::new(profile));
+    let mut summary = serde_json::to_value(json::summary(profile, selection, &collection))?;
     make_printable(&mut summary);
     let data = Data {
         summary,
         duration_s: span.length_ns as f64 / 1e9,
         trust: trust::Trust::new(profile, span),
-        stacks: stacks::Stacks::new(profile, selection, span)?,
+        stacks: stacks::Stacks::new(profile, selection, span, &collection)?,
     };
     Ok(serde_json::to_string(&data)?.replace('<', r"\u003c"))
 }

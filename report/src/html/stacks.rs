@@ -11,6 +11,7 @@ use safeprof_recording::{self as recording, FunctionKind, Id, Location, Profile,
 use serde::Serialize;
 
 use crate::call_tree::CallTree;
+use crate::collection::CollectionStats;
 use crate::margins::{self, Margin};
 use crate::recorded_in;
 use crate::span::Span;
@@ -87,7 +88,12 @@ enum Named {
 }
 
 impl<'a> Stacks<'a> {
-    pub fn new(profile: &'a Profile, selection: &Selection, span: Span) -> io::Result<Self> {
+    pub fn new(
+        profile: &'a Profile,
+        selection: &Selection,
+        span: Span,
+        collection: &CollectionStats,
+    ) -> io::Result<Self> {
         let (mut tree, mut series) = (CallTree::new(), Vec::new());
         let places = std::cell::RefCell::new(IndexSet::<_, FxBuildHasher>::default());
         let number = |place| places.borrow_mut().insert_full(place).0 as u32;
@@ -110,7 +116,7 @@ impl<'a> Stacks<'a> {
             ),
         };
         let places = places.take().into_iter().map(place).collect();
-        let margins = margins::of(profile, &selection.samples);
+        let margins = margins::of(profile, &selection.samples, selection.unsampled_ns(collection));
         let text = |id| printable(&profile.strings[id]);
         let thread =
             |it: &recording::Thread| Thread { pid: it.pid, tid: it.tid, name: text(it.name) };

@@ -28,7 +28,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
         let tree = WeightedTree::new(profile, &weights, |function| function);
         let (hottest, margins) = (
             functions::hottest(profile, &weights, &tree),
-            margins::of(profile, &selection.samples),
+            margins::of(profile, &selection.samples, unsampled),
         );
         tables::functions(&hottest, &margins, (unsampled, whole), out)?;
         let processes = processes::busiest(profile, &selection.samples);

@@ -46,7 +46,7 @@ fn json_counts_recursion_once_and_lists_no_markers() {
     let walk = json!({
         "name": "walk", "module": "app", "self_s": 0.345, "total_s": 0.345, "calls": null,
         "inlined": false, "file": "/src/app.c", "line": 42, "label": "walk", "self_pct": 17.25,
-        "samples": 345, "error_pct": 24.006,
+        "samples": 345, "error_pct": 32.79,
     });
     assert_eq!(functions[2], walk);
     let expected = [
@@ -131,4 +131,20 @@ fn a_recording_without_chunks_is_reported_as_incomplete() {
     assert!(report(&profile, Format::Text).contains("incomplete"));
     assert!(report(&profile, Format::Json).contains(r#""complete": false"#));
     assert_eq!(report(&profile, Format::Folded), "");
+}
+
+#[test]
+fn a_margin_is_wide_where_a_few_windows_stand_for_long_gaps() {
+    let margin = |gap_seconds: usize, samples_in_windows: &[usize]| {
+        let mut recorder = Recorder::new();
+        for &samples in samples_in_windows {
+            recorder.second(Sampling, 1000).samples(samples, "app/main/computing");
+            (0..gap_seconds).for_each(|_| _ = recorder.second(Shed, 0));
+        }
+        recorder.json()["functions"][0]["error_pct"].as_f64().unwrap()
+    };
+    assert!(margin(0, &[1000, 1000, 0]) < 2.0);
+    assert!(margin(20, &[1000, 1000, 0]) > 30.0, "a window without samples is a draw too");
+    assert!(margin(20, &[1000, 1000, 1000]) > 30.0, "three windows can agree by chance");
+    assert!(margin(3, &[1000; 100]) < 3.0);
 }
