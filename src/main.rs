@@ -2,6 +2,7 @@
 //! terminal, so that the privileged supervisor does not. It has only the rights that it is started
 //! with.
 
+mod agent;
 mod broker;
 mod cli;
 mod collection;
@@ -11,10 +12,13 @@ mod diagnostics;
 mod host;
 mod inbox;
 mod launch;
+mod lone_worker;
 mod output;
+mod push;
 mod recordings;
 mod remote;
 mod shell;
+mod store;
 mod supervisor;
 mod symbol_reader;
 mod sys;
@@ -59,6 +63,9 @@ fn main() -> ExitCode {
     }
     match action {
         Action::Collect(options) => wrapped(collect::run(&options)),
+        Action::Agent(options) => plain(commands::agent::run(&options)),
+        Action::AgentSender => plain(agent::sender::process::run()),
+        Action::Push(options) => plain(commands::push::run(&options)),
         Action::Report(options) => plain(report::run(&options)),
         Action::View(options) => plain(view::run(options)),
         Action::Diff(options) => plain(diff::run(&options)),

@@ -77,6 +77,8 @@ pub struct SampleHead {
     /// The stack copy filled its buffer, so the stack may go on beyond it.
     pub stack_is_cut: bool,
     pub cause: Cause,
+    /// The id of the task's cgroup, or 0 if the sample does not tell it.
+    pub cgroup: u64,
 }
 
 /// The kind of event that triggered a sample.

@@ -35,6 +35,7 @@ pub fn limits() -> Limits {
 
 pub fn setup() -> Setup {
     Setup {
+        segments: None,
         waits_for_sideband: false,
         preloads_kernel_symbols: false,
         budget: "100%".parse().unwrap(),
@@ -53,6 +54,7 @@ pub fn setup() -> Setup {
 pub fn sample(time_ns: u64, stack: &[u8]) -> Sample<'_> {
     let task = Task { pid: 1, tid: 1 };
     let head = SampleHead {
+        cgroup: 0,
         task,
         time_ns,
         user: UserState::Absent,
@@ -130,7 +132,9 @@ fn serve(channel: &Channel<Answer, FromWorker>, root: &Path) -> MessageLog {
                 log.queries.push(query);
             }
             FromWorker::Problem(problem) => log.problems.push(problem),
-            FromWorker::Progress(_) | FromWorker::LiveProcesses(_) => {}
+            FromWorker::Progress(_)
+            | FromWorker::LiveProcesses(_)
+            | FromWorker::SegmentsDone { .. } => {}
         }
     }
     log

@@ -1,8 +1,9 @@
 //! Symbolizes kernel callchains with `/proc/kallsyms`.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
-use std::time::Duration;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use safeprof_recording::records::{Frame, FrameKind, Qualifier};
@@ -18,13 +19,17 @@ use crate::pacing::Pacing;
 /// The estimated CPU time for reading kallsyms. Most of it is in the kernel, which formats each
 /// line.
 const READING_TIME: Duration = Duration::from_millis(80);
+/// Kernel modules and BPF programs come and go, so an endless collection reads kallsyms again.
+const MAX_SYMBOLS_AGE: Duration = Duration::from_secs(3600);
 const MAX_KALLSYMS_BYTES: u64 = 64 << 20;
 /// kallsyms gives no sizes, so an address further than this from a symbol is left unnamed.
 const MAX_FUNCTION_BYTES: u64 = 64 << 10;
 
 /// The kernel symbolizer, with a cache of the frames that it has added to the recording.
 pub struct Kernel {
-    unread: Option<File>,
+    kallsyms: Option<File>,
+    /// When `symbols` was read from it, unless that is still to be done.
+    read_at: Option<Instant>,
     symbols: KernelSymbols,
     frames: FxHashMap<u64, u32>,
     by_name: FxHashMap<u32, u32>,
@@ -40,7 +45,8 @@ impl Kernel {
     pub fn new(kallsyms: Option<File>, limits: Limits) -> Self {
         let (symbols, frames, by_name, starts) = Default::default();
         Self {
-            unread: kallsyms,
+            kallsyms,
+            read_at: None,
             symbols,
             frames,
             by_name,
@@ -59,11 +65,20 @@ impl Kernel {
     }
 
     pub fn read_symbols(&mut self) {
-        if let Some(file) = self.unread.take() {
+        if let (Some(file), None) = (&self.kallsyms, self.read_at) {
+            (self.symbols, self.read_at) = (KernelSymbols::default(), Some(Instant::now()));
             self.pacing.iter().for_each(|pacing| pacing.wait_to_spend(READING_TIME));
             // The vectors hold about as much as the text, and may take twice that while they grow.
             let most = MAX_KALLSYMS_BYTES.min(self.limits.free_memory() / 2);
-            self.symbols = KernelSymbols::parse(BufReader::new(file.take(most)));
+            self.symbols = KernelSymbols::parse(BufReader::new(FromStart(file, 0).take(most)));
+        }
+    }
+
+    /// Forgets every id of the recording, and now and then the symbols too.
+    pub fn start_over(&mut self) {
+        (self.frames, self.by_name, self.module) = Default::default();
+        if self.read_at.take_if(|time| time.elapsed() > MAX_SYMBOLS_AGE).is_some() {
+            self.starts.clear();
         }
     }
 
@@ -112,6 +127,15 @@ impl Kernel {
         let module = *self.module.get_or_insert_with(|| tables.module(b"[kernel]", Vec::new()));
         let kind = FrameKind::Kernel.into();
         tables.frame(Frame { kind, module, address: offset, name, qualifier, function_offset: 0 })
+    }
+}
+
+/// A reader with a position of its own, since the sandbox forbids `lseek`.
+struct FromStart<'a>(&'a File, u64);
+
+impl Read for FromStart<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(buffer, self.1).inspect(|&length| self.1 += length as u64)
     }
 }
 

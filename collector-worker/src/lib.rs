@@ -10,7 +10,8 @@
 //!                                               └──▶ broker ──▶ front end
 //! ```
 //!
-//! A worker that the front end starts has no rings, and only looks up symbols: see `naming`.
+//! A worker that the front end starts has no rings. It looks up symbols (see `naming`), or seals
+//! one segment of an agent's store.
 //!
 //! All input may be hostile, so none is read before the `sandbox` is in place. The main thread
 //! never waits for the processing thread while there are rings to drain or ticks to answer.
@@ -28,6 +29,7 @@ mod event;
 mod fixtures;
 mod heartbeat;
 mod kernel;
+mod labels;
 mod lifecycle;
 mod limits;
 mod modules;

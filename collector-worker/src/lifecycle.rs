@@ -2,7 +2,7 @@
 //! threads and reports that it has finished.
 
 use std::fs::File;
-use std::io::{self, PipeReader};
+use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Arc, Barrier, mpsc};
 use std::thread::{self, JoinHandle};
@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use safeprof_protocol::worker::{Report, Setup, WorkerCommand};
 use safeprof_protocol::{Channel, ChannelError, Received, WrappedDescriptor};
+use safeprof_recording::store;
 use tracing::Level;
 
 use crate::drain::Drain;
@@ -50,6 +51,7 @@ fn work(supervisor: &Supervisor, processing: ProcessingThread) -> Result<(), Fai
             let limits = Limits::new(memory_limit, sandbox::descriptor_limit(), 0);
             return Ok(naming::serve(&Channel::new(socket), limits)?);
         }
+        WorkerCommand::Seal => return seal(exactly(descriptors)?.map(File::from)),
         _ => return Err(Failure::UnexpectedOrder),
     };
     let mut drain = Drain::new(&inputs.setup, Arc::clone(&inputs.queue));
@@ -59,6 +61,11 @@ fn work(supervisor: &Supervisor, processing: ProcessingThread) -> Result<(), Fai
         return Err(Failure::Processing);
     }
     Ok(supervisor.send(&Report::Finished)?)
+}
+
+fn seal([open, mut sealed]: [File; 2]) -> Result<(), Failure> {
+    let bytes = store::seal(open).map_err(Failure::Seal)?;
+    sealed.write_all(&bytes).map_err(|error| Failure::Seal(error.into()))
 }
 
 fn receive_inputs(

@@ -26,4 +26,6 @@ pub enum Failure {
     Poll(rustix::io::Errno),
     #[error("the processing thread failed")]
     Processing,
+    #[error("cannot seal the segment: {0}")]
+    Seal(safeprof_recording::ReadError),
 }

@@ -60,6 +60,7 @@ pub fn read(bytes: &[u8]) -> String {
 pub fn seeds() -> Vec<Vec<u8>> {
     let (duration, threads) = (Duration::from_secs(30), vec![TaskId::new(7).unwrap()]);
     let request = Request {
+        segments: None,
         target: TargetKind::Processes,
         method: None,
         load: Load::default(),

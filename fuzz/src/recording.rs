@@ -7,8 +7,11 @@ use std::time::Duration;
 use prost::Message;
 use safeprof_recording::framing::{CHUNK_MARKER, Encoder, MAGIC, file_header};
 use safeprof_recording::records::Chunk;
-use safeprof_recording::{Chunks, Profile};
+use safeprof_recording::store::{self, Merger};
+use safeprof_recording::{Chunks, Labels, Profile};
 use safeprof_report::diff::{self, Diff};
+use safeprof_report::html::Overview;
+use safeprof_report::push::Protocol;
 use safeprof_report::redact::{Pseudonyms, Redactor};
 use safeprof_report::{Filter, Format, Selection, html, render};
 
@@ -25,13 +28,17 @@ pub fn read(bytes: &[u8]) -> String {
     let text = String::from_utf8(text).unwrap();
     assert!(!text.contains(|it: char| it.is_control() && it != '\n'), "{text:?}");
     // One of these for each input, since all together would be slow.
-    match bytes.len() % 8 {
+    match bytes.len() % 10 {
         0 => assert_is_json(&report(&profile, &all, Format::Json)),
         1 => assert_is_json(&report(&profile, &all, Format::Firefox)),
         2 => assert!(!html::data(&profile, &all).unwrap().contains('<')),
         3 => drop(report(&profile, &all, Format::Svg)),
         4 => drop(report(&profile, &all, Format::Pprof)),
         5 => compare_with_redacted(&profile, &file),
+        6 => seal_and_merge(&profile, &file),
+        7 => [Protocol::Pyroscope, Protocol::Otlp]
+            .into_iter()
+            .for_each(|it| drop(it.requests(&profile, &Labels::default()).unwrap())),
         _ => narrow(&mut profile),
     }
     text
@@ -41,6 +48,18 @@ fn report(profile: &Profile, selection: &Selection, format: Format) -> Vec<u8> {
     let mut out = Vec::new();
     render(profile, selection, format, &mut out).unwrap();
     out
+}
+
+fn seal_and_merge(profile: &Profile, file: &[u8]) {
+    let Ok(sealed) = store::seal(file) else { return };
+    assert_eq!(Profile::read(&sealed[..]).unwrap().samples.len(), profile.samples.len());
+    let summary = store::summary_of(&sealed[..]).unwrap();
+    Overview::new(&[&summary], &[]);
+    let (mut merger, chunks) = (Merger::new(1..u64::MAX), Chunks::open(file).unwrap().flatten());
+    let mut merged = merger.add(chunks.collect()).unwrap_or_default();
+    merged.extend([merger.skip(&summary), merger.finish()]);
+    let merged = Profile::from_chunks(merged).unwrap();
+    report(&merged, &Selection::all(&merged), Format::Text);
 }
 
 fn assert_is_json(bytes: &[u8]) {

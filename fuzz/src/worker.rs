@@ -32,6 +32,7 @@ const SOURCES: [Source; 7] = [
     Source::Request { is_done: true, device_at: 0, sector_at: 8 },
 ];
 static SETUP: LazyLock<Setup> = LazyLock::new(|| Setup {
+    segments: None,
     budget: "100%".parse().unwrap(),
     waits_for_sideband: false,
     preloads_kernel_symbols: false,

@@ -9,7 +9,7 @@ use crate::admin::{Key, Rights, Rule, UNLIMITED};
 use crate::kernel_bugs::{Bug, Version};
 use crate::method::{Load, Obstacle};
 use crate::rates::FASTER_IN_BURSTS;
-use crate::{Analyses, Analysis, Budget, Method, TargetKind, limits};
+use crate::{Analyses, Analysis, Budget, Method, Segments, TargetKind, limits};
 
 /// The supervisor's privilege level, which follows from its capabilities and the caller's uid.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -67,6 +67,8 @@ pub struct Request {
     pub worker_memory_bytes: u64,
     pub delay: Duration,
     pub duration: Option<Duration>,
+    /// For an agent, whose worker writes to a new file in each segment.
+    pub segments: Option<Segments>,
 }
 
 /// The facts about the host that [`decide`] needs.
@@ -115,7 +117,7 @@ impl std::ops::Deref for Grant {
 /// The reason why a request is refused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Denial {
-    #[error("only root may profile the whole system")]
+    #[error("profiling the whole system needs root, or the grant cgroup_scope and level observe")]
     SystemNeedsRoot,
     #[error("probes on a cgroup or the system would patch every process that maps the file")]
     ProbesNeedTasks,
@@ -177,8 +179,11 @@ pub fn decide(request: Request, host: Host, rights: &Rights) -> Result<Grant, De
         // Cgroup events match on membership alone, so they also see setuid programs.
         TargetKind::Cgroup => rights.require(Key::CgroupScope, Level::Observe, host.level)?,
         TargetKind::NewCgroup => rights.require(Key::CgroupScope, Level::Manage, host.level)?,
-        TargetKind::System if host.level != Level::Root => return Err(Denial::SystemNeedsRoot),
-        TargetKind::System => rights.require(Key::CgroupScope, Level::Root, host.level)?,
+        // The root cgroup holds the same processes.
+        TargetKind::System => match rights.require(Key::CgroupScope, Level::Observe, host.level) {
+            Err(_) if host.level != Level::Root => return Err(Denial::SystemNeedsRoot),
+            outcome => outcome?,
+        },
     }
     if request.analyses.has(Analysis::Calls) && target != TargetKind::Processes {
         return Err(Denial::ProbesNeedTasks);
@@ -301,6 +306,7 @@ pub(crate) mod examples {
             worker_memory_bytes: 512 << 20,
             delay: Duration::ZERO,
             duration: None,
+            segments: None,
         }
     }
 

@@ -19,11 +19,13 @@ pub mod method;
 pub mod pmu;
 pub mod rates;
 pub mod schedule;
+mod segments;
 pub mod units;
 
 pub use analysis::{Analyses, Analysis};
 pub use grant::{Denial, Event, Grant, Host, Level, Request, decide};
 pub use method::{Method, TargetKind};
+pub use segments::Segments;
 pub use units::Budget;
 
 /// The source of every type that is sent between processes, for the build's protocol fingerprint.
@@ -38,6 +40,7 @@ pub const WIRE_SOURCES: &str = concat!(
     include_str!("method/forecast.rs"),
     include_str!("method/mod.rs"),
     include_str!("pmu.rs"),
+    include_str!("segments.rs"),
     include_str!("units.rs"),
 );
 

@@ -38,7 +38,10 @@ pub const MAX_SHARERS: u32 = 32;
 /// Huge pages are not faulted in faster than this, so nearly each of them is sampled.
 pub const FAULT_SIZES_HZ: u32 = 8_000;
 pub const MAX_PROBES: usize = 32;
+/// A worker is replaced at most this often in a row. One that has lived for `SETTLED_WORKER_AGE`
+/// ends the row.
 pub const MAX_WORKER_REPLACEMENTS: u32 = 3;
+pub const SETTLED_WORKER_AGE: Duration = Duration::from_secs(600);
 /// The uid and gid of the worker when root runs safeprof. No account has them, so no daemon can
 /// ptrace it.
 pub const WORKER_ID: u32 = 65_533;

@@ -78,7 +78,7 @@ prop_compose! {
     ) -> Request {
         let (event, budget) = (Event::CpuClock, Budget::try_from(ppm).unwrap());
         let (analyses, switch_stacks) = (Analyses::default().with(Analysis::Calls, calls), true);
-        Request {
+        Request { segments: None,
             eager_worker: false, analyses, switch_stacks, disk_requests, target, event, budget, frequency_hz, stack_copy_bytes, kernel_stacks, real_time,
             method, load: Load::default(), spares_bystanders: false, starts_quickly: true, allows_bursts: true, file_bytes, worker_memory_bytes, delay, duration,
         }

@@ -106,6 +106,7 @@ pub fn collection(request: &Request) -> Value {
         "kernel_stacks": request.kernel_stacks,
         "memory_bytes": request.worker_memory_bytes,
         "duration_s": request.duration.map(|duration| duration.as_secs_f64()),
+        "agent": request.segments.is_some(),
     })
 }
 

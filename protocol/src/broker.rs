@@ -35,6 +35,10 @@ pub enum FromWorker {
     /// uses them to find the target again after a daemon has been reparented.
     LiveProcesses(Vec<Sighting>),
     Problem(Problem),
+    /// The worker writes no more to the segments below this index.
+    SegmentsDone {
+        before: u64,
+    },
 }
 
 /// A file that the worker asks the front end to open.
@@ -65,6 +69,11 @@ pub enum Query {
     PerfMap { pid: TaskId },
     /// A jitdump file that the process has mapped.
     JitDump { pid: TaskId, path: Vec<u8> },
+    /// The text of the labels of the cgroup with this id, in which `pid` was sampled. If the id is
+    /// 0, the process's present cgroup is meant.
+    Labels { pid: TaskId, cgroup: u64 },
+    /// The file of an agent's segment, open for appending.
+    Segment { index: u64 },
 }
 
 /// A supplementary file that holds part of a module's DWARF.
@@ -79,7 +88,7 @@ pub enum DebugPart {
 }
 
 /// The front end's reply to a [`Query`]. If the outcome is `Ok`, the message carries a descriptor
-/// that is open for reading.
+/// that is open for reading, unless it is a segment's.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Answer {
     pub id: u64,
@@ -105,6 +114,10 @@ pub enum Unavailable {
     TooLarge,
     #[error("the limit on open files (ulimit -n) was reached")]
     NoDescriptors,
+    #[error(
+        "reading its debug information for each segment would cost too much; safeprof report --debug-dir can add the lines"
+    )]
+    TooCostly,
     #[error("reading it took too long")]
     TimedOut,
     #[error("reading it failed")]
@@ -138,6 +151,31 @@ impl Progress {
     /// The number of CPU-time samples written.
     pub fn samples(&self) -> u64 {
         self.written.saturating_sub(self.events)
+    }
+
+    #[must_use]
+    pub fn plus(&self, other: &Self) -> Self {
+        self.combine(other, u64::saturating_add)
+    }
+
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        self.combine(earlier, u64::saturating_sub)
+    }
+
+    fn combine(&self, other: &Self, how: fn(u64, u64) -> u64) -> Self {
+        Self {
+            pending: how(self.pending, other.pending),
+            written: how(self.written, other.written),
+            events: how(self.events, other.events),
+            lost: how(self.lost, other.lost),
+            too_deep: how(self.too_deep, other.too_deep),
+            unwind_failed: how(self.unwind_failed, other.unwind_failed),
+            interpreted: how(self.interpreted, other.interpreted),
+            interpreted_dropped: how(self.interpreted_dropped, other.interpreted_dropped),
+            interpreted_late: how(self.interpreted_late, other.interpreted_late),
+            forks: how(self.forks, other.forks),
+        }
     }
 }
 

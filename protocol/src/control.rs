@@ -49,7 +49,8 @@ pub const SILENCE_LIMIT: Duration = Duration::from_millis(1400);
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command {
     /// Starts a collection. Carries the recording's descriptor, open for appending, and for
-    /// [`Target::Cgroup`] also the cgroup directory's.
+    /// [`Target::Cgroup`] also the cgroup directory's. With segments the first is a placeholder,
+    /// and the worker gets each file from the front end.
     Collect {
         request: Request,
         target: Target,
@@ -72,6 +73,8 @@ pub enum Command {
         back_off: bool,
         /// The number of collections on this target, including this one.
         sharers: u32,
+        /// The CPU time that the front end's helper processes have used, which counts as our own.
+        helpers: Duration,
     },
     /// Reports that the target runs on this isolated CPU, which otherwise gets no per-CPU events.
     AddCpu {

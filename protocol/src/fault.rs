@@ -18,6 +18,8 @@ pub enum Fault {
     Denied(#[from] Denial),
     #[error("the policy cannot be used: {0}")]
     Policy(#[from] PolicyFault),
+    #[error("the policy has changed, and no longer grants all that this collection uses")]
+    PolicyTightened,
     #[error("the caller has no ptrace access to process {0}")]
     Forbidden(TaskId),
     #[error("the audit record could not be written: {error}")]

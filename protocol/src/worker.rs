@@ -10,8 +10,8 @@
 //! ← Finished
 //! ```
 
-use safeprof_policy::Budget;
 use safeprof_policy::pmu::Counter;
+use safeprof_policy::{Budget, Segments};
 use serde::{Deserialize, Serialize};
 
 use crate::TaskId;
@@ -38,8 +38,8 @@ pub const MAX_SOURCES_PER_MESSAGE: usize = 512;
 /// starts with `IDENTIFIER | TID | TIME`, and each variant lists the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Source {
-    /// `CALLCHAIN | REGS_USER | STACK_USER`. The default for events that no [`WorkerCommand::Sources`] has
-    /// listed.
+    /// `CALLCHAIN | REGS_USER | STACK_USER`, and for an agent `CGROUP`. The default for events that
+    /// no [`WorkerCommand::Sources`] has listed.
     Cpu,
     /// As for `Cpu`.
     Switch,
@@ -62,6 +62,9 @@ pub enum WorkerCommand {
     /// Sent by the front end instead of `Setup`, to look up symbols. Carries a socket for
     /// [`crate::naming`].
     Name { memory_limit: u64 },
+    /// Sent by the front end instead of `Setup`. Carries an open segment of a store, and an empty
+    /// file for its sealed form. The worker exits with 0 if it has written that.
+    Seal,
     /// Carries a descriptor of `/proc/kallsyms`, opened for this worker alone.
     KernelSymbols,
     /// Carries one CPU's ring buffer, which an earlier worker may have read in part.
@@ -126,6 +129,7 @@ pub struct Setup {
     pub memory_limit: u64,
     /// The size beyond which the worker must not grow the recording.
     pub file_limit: u64,
+    pub segments: Option<Segments>,
     /// A launched command. Until it calls `exec`, its samples are of safeprof's own code.
     pub parked: Option<TaskId>,
     pub verbose: bool,

@@ -6,17 +6,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use crate::disambiguate::Qualifier;
 use crate::ids::{IdMap, nth_id};
-use crate::limits::{MAX_INLINE_DEPTH, MAX_PROBES_READ, MemoryQuota};
+use crate::limits::{MAX_DECODED_BYTES, MAX_INLINE_DEPTH, MAX_PROBES_READ, MemoryQuota};
 use crate::reconcile::{SampledFaults, Shortfall, reconcile};
 use crate::records::{
-    self, Batch, Chunk, Crash, Diagnostic, Disk, FrameKind, Interval, Loss, Measure,
+    self, Batch, Chunk, Crash, Diagnostic, Disk, FrameKind, Interval, Loss, Measure, Start,
 };
 use crate::symbols::{Frame, Line, NOT_SAMPLED, Symbols, Text, UNKNOWN};
 use crate::table::Interner;
-use crate::weights::Weights;
+use crate::weights::{Weights, scale_for_skipped};
 use crate::{
-    Event, FunctionKind, Id, LateName, Module, Profile, ReadError, Sample, Symbolizer, Table,
-    Thread, without_arguments,
+    Event, FunctionKind, Id, Labels, LateName, Module, Profile, ReadError, Sample, Symbolizer,
+    Table, Thread, without_arguments,
 };
 
 /// The pseudo-frame appended to samples that were taken in a uprobe's trap.
@@ -24,14 +24,20 @@ pub const IN_PROBE: &str = "[probe]";
 /// A sample up to this far past a probed address counts as probe overhead: an interrupt that was
 /// held off during the trap is delivered just after the function's first instruction.
 const PROBED_BYTES: u64 = 8;
+const MAX_ANALYSES: usize = 16;
 
 /// The state of a profile under construction. Call `add` for each chunk, then `finish`.
 pub struct Builder {
-    pub quota: MemoryQuota,
+    pub(crate) quota: MemoryQuota,
     profile: Profile,
     generations: BTreeMap<u32, Generation>,
     symbols: Symbols,
     threads: Interner<Thread>,
+    labels: Interner<Labels>,
+    /// The labels of the latest start record.
+    common_labels: String,
+    /// The labels for a thread's own labels and its process's name, under `common_labels`.
+    known_labels: HashMap<(Option<Text>, Text), Id<Labels>>,
     // Source lines and control intervals are written after the samples that need them, so stacks
     // and samples stay unresolved until the end of the file.
     frames: Table<Frame>,
@@ -83,7 +89,11 @@ struct Unknown {
 }
 
 impl Builder {
-    pub fn new(mut quota: MemoryQuota) -> Result<Self, ReadError> {
+    pub fn new() -> Result<Self, ReadError> {
+        Self::within(MemoryQuota(MAX_DECODED_BYTES))
+    }
+
+    pub(crate) fn within(mut quota: MemoryQuota) -> Result<Self, ReadError> {
         let (mut symbols, mut threads) = (Symbols::default(), Interner::default());
         let (mut frames, mut stacks) = (Table::default(), Table::default());
         let text = symbols.text(UNKNOWN, &mut quota)?;
@@ -97,7 +107,9 @@ impl Builder {
         };
         let frame = frames.push(frame, &mut quota)?;
         let stack = stacks.push(FrameStack { caller: None, frame }, &mut quota)?;
-        let thread = Thread { pid: 0, tid: 0, process_name: text, name: text };
+        let mut all_labels = Interner::default();
+        let labels = all_labels.intern(Labels::of_thread("", "", UNKNOWN), &mut quota)?;
+        let thread = Thread { pid: 0, tid: 0, process_name: text, name: text, labels };
         let thread = threads.intern(thread, &mut quota)?;
         Ok(Self {
             quota,
@@ -105,6 +117,9 @@ impl Builder {
             generations: BTreeMap::new(),
             symbols,
             threads,
+            labels: all_labels,
+            common_labels: String::new(),
+            known_labels: HashMap::new(),
             frames,
             sources: HashMap::new(),
             stacks,
@@ -120,7 +135,7 @@ impl Builder {
         self.quota.spend::<Loss>(chunk.losses.len())?;
         self.quota.spend::<Crash>(chunk.crashes.len())?;
         self.quota.spend::<(u64, u64)>(chunk.namespace_pids.len())?;
-        self.profile.start = self.profile.start.take().or(chunk.start);
+        chunk.start.into_iter().for_each(|start| self.add_start(start));
         self.profile.end = self.profile.end.or(chunk.end);
         self.profile.intervals.extend(chunk.intervals);
         self.profile.diagnostics.extend(chunk.diagnostics);
@@ -144,6 +159,33 @@ impl Builder {
         Ok(())
     }
 
+    /// A recording that was merged from segments has a start record for each.
+    fn add_start(&mut self, start: Start) {
+        if start.labels != self.common_labels {
+            self.common_labels = Labels::parse(&start.labels).to_string();
+            self.known_labels.clear();
+        }
+        let Some(first) = &mut self.profile.start else { return self.profile.start = Some(start) };
+        for name in start.analyses {
+            if first.analyses.len() < MAX_ANALYSES && !first.analyses.contains(&name) {
+                first.analyses.push(name);
+            }
+        }
+    }
+
+    fn labels_of(&mut self, own: Option<Text>, process: Text) -> Result<Id<Labels>, ReadError> {
+        if let Some(&known) = self.known_labels.get(&(own, process)) {
+            return Ok(known);
+        }
+        let strings = &self.symbols.strings.table;
+        let own_text = own.map_or("", |own| &strings[own]);
+        self.quota.spend::<u16>(self.common_labels.len() + own_text.len())?;
+        let labels = Labels::of_thread(&self.common_labels, own_text, &strings[process]);
+        let labels = self.labels.intern(labels, &mut self.quota)?;
+        self.known_labels.insert((own, process), labels);
+        Ok(labels)
+    }
+
     fn add_names(&mut self, batch: &Batch, ids: &mut Generation) -> Result<(), ReadError> {
         let quota = &mut self.quota;
         quota.spend::<u32>(batch.strings.len() + batch.modules.len() + batch.threads.len())?;
@@ -154,10 +196,12 @@ impl Builder {
             ids.modules.define(batch.first_module, offset, self.symbols.module(module, quota)?);
         }
         for (offset, thread) in batch.threads.iter().enumerate() {
-            let &records::Thread { pid, tid, process_name, thread_name } = thread;
+            let &records::Thread { pid, tid, process_name, thread_name, labels } = thread;
             let text = |id| ids.strings.get(id).unwrap_or(self.unknown.text);
             let (process_name, name) = (text(process_name), text(thread_name));
-            let thread = self.threads.intern(Thread { pid, tid, process_name, name }, quota)?;
+            let labels = self.labels_of(ids.strings.get(labels), process_name)?;
+            let thread = Thread { pid, tid, process_name, name, labels };
+            let thread = self.threads.intern(thread, &mut self.quota)?;
             ids.threads.define(batch.first_thread, offset, thread);
         }
         Ok(())
@@ -194,10 +238,7 @@ impl Builder {
 
     fn add_samples(&mut self, batch: &Batch, ids: &Generation) -> Result<(), ReadError> {
         self.quota.spend::<(FrameSample, Sample)>(batch.sample_stacks.len())?;
-        let places = batch.sample_threads.iter().zip(&batch.sample_stacks);
-        let mut time_us = 0_u64;
-        for (&step_us, (&thread, &stack)) in batch.sample_time_steps_us.iter().zip(places) {
-            time_us = time_us.saturating_add_signed(step_us);
+        for (time_us, thread, stack) in batch.samples() {
             self.samples.push(FrameSample {
                 time_ns: time_us.saturating_mul(1000),
                 thread: ids.threads.get(thread).unwrap_or(self.unknown.thread),
@@ -310,9 +351,10 @@ impl Builder {
         self.profile.intervals.sort_by_key(|interval| interval.start_ns);
         let (weights, scales) =
             (Weights::new(&self.profile), Weights::of_analysis_events(&self.profile));
+        let for_skipped = scale_for_skipped(&self.profile.intervals);
         let mut with_states = HashMap::new();
         let mut resolve = |FrameSample { time_ns, thread, stack },
-                           weight,
+                           weight: f64,
                            state: Option<&'static str>| {
             let Some(&Some(mut stack)) = expanded.get(stack.index()) else { return Ok(None) };
             if let Some(state) = state {
@@ -324,7 +366,12 @@ impl Builder {
                     }
                 };
             }
-            Ok::<_, ReadError>(Some(Sample { time_ns, weight, thread, stack }))
+            Ok::<_, ReadError>(Some(Sample {
+                time_ns,
+                weight: weight * for_skipped,
+                thread,
+                stack,
+            }))
         };
         let (mut samples, mut events) = (Vec::with_capacity(self.samples.len()), Vec::new());
         for sample in self.samples {
@@ -344,7 +391,9 @@ impl Builder {
                 },
             };
         let mut seen: Vec<_> = self.events.iter().map(seen).collect();
-        let shortfalls = reconcile(&mut seen, &self.profile.readings.residents);
+        // The kernel's counts include the segments that were skipped.
+        let residents = if for_skipped > 1.0 { &[][..] } else { &self.profile.readings.residents };
+        let shortfalls = reconcile(&mut seen, residents);
         for ((sample, measure, event), SampledFaults { scale, .. }) in
             self.events.into_iter().zip(seen)
         {
@@ -354,11 +403,15 @@ impl Builder {
         let page_bytes = self.profile.start.as_ref().map_or(0, |start| start.page_bytes);
         let names: HashMap<_, _> =
             self.profile.readings.residents.iter().map(|it| (it.pid, &it.name)).collect();
+        let no_labels = self.threads.table[self.unknown.thread].labels;
+        let labels_by_pid: HashMap<_, _> =
+            self.threads.table.iter().map(|(_, it)| (it.pid, it.labels)).collect();
         for Shortfall { pid, time_ns, faults } in shortfalls.into_iter().filter(|_| page_bytes > 0)
         {
             let name = self.symbols.text(names.get(&pid).map_or(UNKNOWN, |name| name), quota)?;
-            let thread =
-                self.threads.intern(Thread { pid, tid: pid, process_name: name, name }, quota)?;
+            let labels = labels_by_pid.get(&pid).copied().unwrap_or(no_labels);
+            let thread = Thread { pid, tid: pid, process_name: name, name, labels };
+            let thread = self.threads.intern(thread, quota)?;
             let leaf = self.symbols.pseudo_frame(NOT_SAMPLED, FunctionKind::User, quota)?;
             let (stack, weight) =
                 (self.symbols.call(None, leaf, quota)?, faults * f64::from(page_bytes));
@@ -372,9 +425,11 @@ impl Builder {
             self.profile.command = Some(std::mem::replace(&mut start.target, shown));
         }
         Ok(Profile {
+            complete: self.profile.end.is_some(),
             samples,
             events,
             threads: self.threads.table,
+            labels: self.labels.table,
             stacks: self.symbols.stacks,
             functions: self.symbols.functions.table,
             modules: self.symbols.modules.table,

@@ -5,7 +5,7 @@ use std::io;
 use crate::framing::VERSION;
 use crate::limits::MAX_DECODED_BYTES;
 
-/// The reason why a file cannot be read at all. A truncated or damaged recording is not an error.
+/// The reason why a file cannot be read at all. Damage is an error only for sealing.
 #[derive(Debug, thiserror::Error)]
 pub enum ReadError {
     #[error("the file is empty")]
@@ -18,6 +18,8 @@ pub enum ReadError {
     NewerVersion(u32),
     #[error("the recording unpacks to more than {} GiB", MAX_DECODED_BYTES >> 30)]
     TooLarge,
+    #[error("a part of the recording is damaged")]
+    Damaged,
     #[error(transparent)]
     Io(#[from] io::Error),
 }

@@ -21,6 +21,7 @@ pub const CHUNK_MARKER: [u8; 4] = *b"\xf5SPC";
 pub const MAX_CHUNK_BYTES: usize = 16 << 20;
 
 const COMPRESSION_LEVEL: i32 = 3;
+const COMPRESSION_LEVEL_FOR_STORAGE: i32 = 9;
 
 /// The bytes that start every recording.
 pub fn file_header() -> Vec<u8> {
@@ -37,6 +38,11 @@ impl Encoder {
     pub fn new() -> io::Result<Self> {
         let compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
         Ok(Self { compressor })
+    }
+
+    /// An encoder that takes longer, for files that are kept for days.
+    pub(crate) fn for_storage() -> io::Result<Self> {
+        Ok(Self { compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL_FOR_STORAGE)? })
     }
 
     pub fn encode(&mut self, chunk: &Chunk) -> io::Result<Vec<u8>> {

@@ -13,21 +13,24 @@ mod disambiguate;
 mod error;
 pub mod framing;
 mod ids;
+pub mod labels;
 pub mod limits;
 mod profile;
 mod read;
 mod reconcile;
 pub mod records;
 mod scanner;
+pub mod store;
 mod symbols;
 mod table;
 mod totals;
 mod weights;
 
 pub use arguments::without_arguments;
-pub use builder::IN_PROBE;
+pub use builder::{Builder, IN_PROBE};
 pub use chunks::Chunks;
 pub use error::ReadError;
+pub use labels::Labels;
 pub use profile::{
     Event, Function, FunctionKind, LateLine, LateName, Location, Module, Profile, Sample, Stack,
     Symbolizer, Thread,

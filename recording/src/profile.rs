@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::records::{Crash, Diagnostic, End, Interval, Loss, Measure, Readings, Start};
-use crate::{Id, Table, Totals};
+use crate::{Id, Labels, Table, Totals};
 
 /// A decoded recording. Its names come from the target unchanged: escape them before they are
 /// shown.
@@ -32,6 +32,7 @@ pub struct Profile {
     pub events: Vec<Event>,
     pub readings: Readings,
     pub threads: Table<Thread>,
+    pub labels: Table<Labels>,
     /// A caller's stack comes before the stacks of its callees.
     pub stacks: Table<Stack>,
     pub functions: Table<Function>,
@@ -65,6 +66,7 @@ pub struct Thread {
     pub tid: u32,
     pub process_name: Id<Arc<str>>,
     pub name: Id<Arc<str>>,
+    pub labels: Id<Labels>,
 }
 
 /// A call stack, stored as its innermost location and its caller's stack. Each inlined function
@@ -185,6 +187,11 @@ impl Profile {
             None | Some([]) => name == "cpu",
             Some(names) => names.iter().any(|known| known == name),
         }
+    }
+
+    /// Whether it comes from an agent, so that its labels say more than the programs' names.
+    pub fn has_labels(&self) -> bool {
+        self.start.as_ref().is_some_and(|start| !start.labels.is_empty())
     }
 
     pub fn totals(&self) -> Totals {

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use crate::builder::Builder;
 use crate::limits::{MAX_DECODED_BYTES, MemoryQuota};
+use crate::records::Chunk;
 use crate::scanner::Scanner;
 use crate::{Profile, ReadError, Symbolizer};
 
@@ -18,19 +19,25 @@ impl Profile {
         Self::read_within(reader, MemoryQuota(MAX_DECODED_BYTES), Some(symbolizer))
     }
 
+    pub fn from_chunks(chunks: impl IntoIterator<Item = Chunk>) -> Result<Self, ReadError> {
+        let mut builder = Builder::new()?;
+        chunks.into_iter().try_for_each(|chunk| builder.add(chunk))?;
+        builder.finish()
+    }
+
     fn read_within(
         reader: impl Read,
         quota: MemoryQuota,
         symbolizer: Option<Symbolizer>,
     ) -> Result<Self, ReadError> {
         let mut scanner = Scanner::open(reader)?;
-        let mut builder = Builder::new(quota)?;
+        let mut builder = Builder::within(quota)?;
         while let Some(chunk) = scanner.next_chunk(&mut builder.quota)? {
             builder.add(chunk)?;
         }
         symbolizer.map(|symbolizer| builder.add_late_lines(symbolizer)).transpose()?;
         let mut profile = builder.finish()?;
-        profile.complete = profile.end.is_some() && !scanner.was_cut();
+        profile.complete &= !scanner.was_cut();
         profile.damaged_bytes = scanner.damaged_bytes();
         Ok(profile)
     }
@@ -40,7 +47,7 @@ impl Profile {
 mod tests {
     use super::*;
     use crate::framing::{Encoder, file_header};
-    use crate::records::{Batch, Chunk, Latencies, Readings};
+    use crate::records::{Batch, Latencies, Readings};
 
     fn read(chunk: &Chunk, times: usize) -> Result<Profile, ReadError> {
         let chunk = Encoder::new().unwrap().encode(chunk).unwrap();

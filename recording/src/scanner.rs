@@ -10,7 +10,8 @@ use crate::limits::{MAX_RECORDS_PER_CHUNK, MemoryQuota};
 use crate::records::Chunk;
 
 const CHUNK_HEADER_BYTES: usize = 16;
-const READ_BYTES: usize = 64 << 10;
+/// Reads are about this large at least. An overview reads only the start of each segment.
+const READ_BYTES: usize = 4 << 10;
 /// The magic numbers of `perf.data` from little-endian and big-endian machines.
 const PERF_MAGICS: [&[u8]; 2] = [b"PERFILE2", b"2ELIFREP"];
 

@@ -24,6 +24,20 @@ impl Totals {
         add(&mut self.own_cost_ns, interval.own_cost_ns);
     }
 
+    /// What has been added since `earlier`.
+    #[must_use]
+    pub fn since(&self, earlier: &Self) -> Self {
+        let change = |field: fn(&Self) -> u64| field(self).saturating_sub(field(earlier));
+        Self {
+            elapsed_ns: change(|it| it.elapsed_ns),
+            sampling_ns: change(|it| it.sampling_ns),
+            target_cpu_ns: change(|it| it.target_cpu_ns),
+            kernel_cost_ns: change(|it| it.kernel_cost_ns),
+            others_cost_ns: change(|it| it.others_cost_ns),
+            own_cost_ns: change(|it| it.own_cost_ns),
+        }
+    }
+
     pub fn cost_ns(&self) -> u64 {
         self.kernel_cost_ns.saturating_add(self.others_cost_ns).saturating_add(self.own_cost_ns)
     }

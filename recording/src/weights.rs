@@ -101,6 +101,15 @@ impl Weights {
     }
 }
 
+/// The factor by which samples are scaled up to cover the segments that a query has skipped.
+pub(crate) fn scale_for_skipped(intervals: &[Interval]) -> f64 {
+    let cpu_ns = |is_skipped: bool| {
+        let some = intervals.iter().filter(|it| (it.activity() == Activity::Skipped) == is_skipped);
+        some.map(|it| it.target_cpu_ns as f64).sum::<f64>()
+    };
+    1.0 + cpu_ns(true) / cpu_ns(false).max(1.0)
+}
+
 impl Profile {
     /// The lowest and the highest effective rate, in samples per second of CPU time.
     pub fn rate_range_hz(&self) -> Option<(f64, f64)> {

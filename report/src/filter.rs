@@ -1,4 +1,4 @@
-//! The sample filters `--pid`, `--thread`, `--module`, `--focus`, `--from` and `--to`.
+//! The sample filters `--pid`, `--thread`, `--module`, `--focus`, `--from`, `--to` and `--where`.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -8,6 +8,7 @@ use std::time::Duration;
 use safeprof_recording::{Event, Function, Id, Module, Profile, Sample, Thread};
 use wildmatch::WildMatch;
 
+use crate::Condition;
 use crate::span::Span;
 
 /// The filter options of a report.
@@ -21,6 +22,7 @@ pub struct Filter {
     /// Measured from the start of the recording.
     pub from: Option<Duration>,
     pub to: Option<Duration>,
+    pub labels: Vec<Condition>,
 }
 
 /// One condition of a filter. A sample must meet all of them.
@@ -31,23 +33,25 @@ pub enum Criterion<'a> {
     Module(&'a str),
     Focus(&'a str),
     Time(Option<Duration>, Option<Duration>),
+    Labels(&'a [Condition]),
 }
 
 impl Filter {
     pub fn criteria(&self) -> Vec<Criterion<'_>> {
-        let Self { pids, thread, module, focus, from, to } = self;
+        let Self { pids, thread, module, focus, from, to, labels } = self;
         let criteria = [
             (!pids.is_empty()).then_some(Criterion::Pids(pids)),
             thread.as_deref().map(Criterion::Thread),
             module.as_deref().map(Criterion::Module),
             focus.as_deref().map(Criterion::Focus),
             from.or(*to).map(|_| Criterion::Time(*from, *to)),
+            (!labels.is_empty()).then_some(Criterion::Labels(labels)),
         ];
         criteria.into_iter().flatten().collect()
     }
 
-    /// Applies the filter to the readings. They have no stacks or threads, so only the pid and the
-    /// time apply. Resident sizes are not filtered by time, since growth is computed from earlier
+    /// Applies the filter to the readings. They have no stacks or threads, so only the pid, the
+    /// labels and the time apply. Resident sizes are not filtered by time, since growth is computed from earlier
     /// and later ones.
     pub fn narrow_readings(&self, profile: &mut Profile) {
         if self.criteria().is_empty() {
@@ -55,7 +59,13 @@ impl Filter {
         }
         let (span, window) = (Span::of(profile), self.window_ns());
         let mut readings = std::mem::take(&mut profile.readings);
-        let is_wanted = |pid| self.pids.is_empty() || is_among(profile, pid, &self.pids);
+        let holds = labels_that_hold(profile, &self.labels);
+        let threads = profile.threads.iter().filter(|(_, it)| holds[it.labels.index()]);
+        let labelled: BTreeSet<_> = threads.map(|(_, it)| it.pid).collect();
+        let is_wanted = |pid| {
+            (self.pids.is_empty() || is_among(profile, pid, &self.pids))
+                && (self.labels.is_empty() || labelled.contains(&pid))
+        };
         readings.residents.retain(|it| is_wanted(it.pid));
         for traffic in &mut readings.traffic {
             // An excluded process is still listed among a disk's writers.
@@ -88,6 +98,14 @@ impl Criterion<'_> {
             Self::Module(_) => profile.modules.iter().map(|it| it.1.base_name().into()).collect(),
             Self::Focus(_) => {
                 profile.functions.iter().map(|it| profile.label(it.0).into()).collect()
+            }
+            Self::Labels(conditions) => {
+                let all = threads.flat_map(|it| profile.labels[it.labels].iter());
+                let is_asked =
+                    |name: &str| conditions.iter().any(|it| name.eq_ignore_ascii_case(&it.label));
+                let (asked, others): (BTreeSet<_>, _) = all.partition(|(name, _)| is_asked(name));
+                let shown = if asked.is_empty() { others } else { asked };
+                shown.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
             }
             Self::Time(..) => {
                 [format!("its first {:.2} s", Span::of(profile).length_ns as f64 / 1e9)].into()
@@ -134,6 +152,10 @@ impl CompiledFilter {
                 Criterion::Focus(name) => {
                     let is_named = functions_named(profile, name);
                     compiled.keep_stacks(profile, |function| is_named[function.index()]);
+                }
+                Criterion::Labels(conditions) => {
+                    let holds = labels_that_hold(profile, conditions);
+                    compiled.keep_threads(profile, |thread| holds[thread.labels.index()]);
                 }
                 Criterion::Time(from, to) => compiled.window_ns = window_ns(from, to),
             }
@@ -184,6 +206,10 @@ impl CompiledFilter {
     }
 }
 
+fn labels_that_hold(profile: &Profile, conditions: &[Condition]) -> Vec<bool> {
+    profile.labels.iter().map(|(_, labels)| Condition::all_hold(conditions, labels)).collect()
+}
+
 fn window_ns(from: Option<Duration>, to: Option<Duration>) -> Range<u64> {
     let nanoseconds = |time: Duration| time.as_nanos().try_into().unwrap_or(u64::MAX);
     from.map_or(0, nanoseconds)..to.map_or(u64::MAX, nanoseconds)
@@ -229,6 +255,10 @@ impl fmt::Display for Criterion<'_> {
             Self::Pids(pids) => {
                 let pids: Vec<_> = pids.iter().map(u32::to_string).collect();
                 write!(f, "of pid {}", pids.join(" or "))
+            }
+            Self::Labels(conditions) => {
+                let conditions: Vec<_> = conditions.iter().map(Condition::to_string).collect();
+                write!(f, "with {}", conditions.join(", "))
             }
             Self::Thread(name) => write!(f, "of thread {name}"),
             Self::Module(name) | Self::Focus(name) => write!(f, "in or under {name}"),

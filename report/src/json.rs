@@ -13,7 +13,9 @@ use crate::call_tree::{StackWeights, WeightedTree};
 use crate::collection::CollectionStats;
 use crate::functions::{self, FunctionTime};
 use crate::recorded_in;
-use crate::{Analysis, Selection, crashes, margins, percent, processes, rounded, seconds, trust};
+use crate::{
+    Analysis, Selection, crashes, margins, percent, processes, rounded, seconds, services, trust,
+};
 
 /// The JSON schema version. It is raised when a field is removed or changes its meaning.
 const SCHEMA: u32 = 1;
@@ -33,6 +35,7 @@ pub struct Report<'a> {
     trust: Vec<trust::Trust>,
     overhead: Value,
     filter: Option<Value>,
+    services: Vec<Value>,
     processes: Vec<Value>,
     functions: Vec<Function<'a>>,
     wait: Option<wait::Waits<'a>>,
@@ -120,6 +123,7 @@ pub fn summary<'a>(
         trust: trust::of(profile, collection),
         overhead: overhead(profile, collection),
         filter: filter(selection),
+        services: services(profile, selection),
         processes: processes(profile, selection),
         functions: Vec::new(),
         wait: shows(Analysis::Wait).then(|| wait::find(profile, selection)),
@@ -140,6 +144,7 @@ fn filter(selection: &Selection) -> Option<Value> {
         "thread": filter.thread,
         "module": filter.module,
         "focus": filter.focus,
+        "where": filter.labels.iter().map(ToString::to_string).collect::<Vec<_>>(),
         "from_s": filter.from.map(|time| time.as_secs_f64()),
         "to_s": filter.to.map(|time| time.as_secs_f64()),
         "samples": selection.samples.len(),
@@ -194,6 +199,17 @@ fn overhead(profile: &Profile, collection: &CollectionStats) -> Value {
         "startup_s": profile.end.map(|end| seconds(end.startup_cost_ns as f64)),
         "finish_s": profile.end.map(|end| seconds(end.finish_cost_ns as f64)),
     })
+}
+
+fn services(profile: &Profile, selection: &Selection) -> Vec<Value> {
+    let services = services::busiest(profile, &selection.samples).into_iter().map(|service| {
+        json!({
+            "name": service.labels.service(),
+            "labels": service.labels.iter().collect::<BTreeMap<_, _>>(),
+            "cpu_s": seconds(service.cpu_ns),
+        })
+    });
+    services.collect()
 }
 
 fn processes(profile: &Profile, selection: &Selection) -> Vec<Value> {

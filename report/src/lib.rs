@@ -1,4 +1,4 @@
-//! Turns a profile into reports, exports and comparisons, and redacts a recording.
+//! Turns a profile into reports, exports, comparisons and requests to a server, and redacts a recording.
 //!
 //! Names come from the target, so every format escapes them.
 
@@ -15,13 +15,16 @@ mod flame;
 mod functions;
 pub mod html;
 mod json;
+mod label_filter;
 mod layout;
 mod margins;
 mod markup;
 mod processes;
+pub mod push;
 mod recognition;
 pub mod redact;
 mod selection;
+mod services;
 mod span;
 mod text;
 mod trust;
@@ -33,6 +36,7 @@ use safeprof_recording::Profile;
 
 pub use self::analyses::recorded_in;
 pub use self::filter::{Criterion, Filter};
+pub use self::label_filter::Condition;
 pub use self::recognition::{is_pprof, is_report};
 pub use self::selection::Selection;
 pub use self::trust::stripped_files;

@@ -2,10 +2,12 @@
 //!
 //! A hostile binary may have compromised the worker, so it gets only ELF programs, libraries and
 //! debug files; the maps, names, status and JIT symbol files of the target's processes; and the
-//! memory of those whose runtime it reads. An open can block, so each worker has its own thread.
+//! memory of those whose runtime it reads. An agent's worker also gets its segments, and the labels
+//! of the target's cgroups. An open can block, so each worker has its own thread.
 
 mod debug_files;
 mod files;
+mod labels;
 mod loaded;
 mod member;
 mod root;
@@ -18,7 +20,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use safeprof_procfs::Process;
 use safeprof_protocol::broker::{
@@ -28,17 +30,22 @@ use safeprof_protocol::{Channel, TaskId};
 
 pub use self::debug_files::{DebugFileQuery, find_part};
 pub use self::files::{mapped, open_program};
+use self::labels::Cgroups;
 pub use self::member::Member;
 pub use self::roots::Roots;
 use self::runtimes::JitProcesses;
+use crate::collection::SegmentFiles;
 use crate::host::privilege::{self, TO_OPEN_FILES};
 use crate::target::{Target, sighted};
+
+const COPY_ROOM_LASTS: Duration = Duration::from_secs(3600);
 
 /// A message from a worker that needs no answer, or the news that the worker has disconnected.
 pub enum WorkerMessage {
     Progress(Progress),
     LiveProcesses(Vec<Sighting>),
     Problem(Problem),
+    SegmentsDone { before: u64 },
     Gone,
 }
 
@@ -49,6 +56,17 @@ pub struct Access {
     pub debug_directories: Vec<PathBuf>,
     /// Receives each mapped program and library that the worker is given, for `--count-calls`.
     pub listener: Option<SyncSender<File>>,
+    pub segments: Option<Arc<SegmentFiles>>,
+}
+
+/// What the broker remembers between one worker's queries.
+struct Memory {
+    roots: Roots,
+    jit_processes: JitProcesses,
+    cgroups: Cgroups,
+    /// The bytes that may still be copied from the target's memory, and when that is renewed.
+    copy_room: u64,
+    room_due: Instant,
 }
 
 pub fn start(
@@ -58,13 +76,13 @@ pub fn start(
 ) -> io::Result<()> {
     let serve = move || {
         let worker = Channel::<Answer, FromWorker>::new(socket);
-        let (mut roots, mut jit_processes) = (Roots::of(&access.target), JitProcesses::default());
-        let (mut living, mut copy_room) = (Vec::new(), loaded::MAX_COPIED_BYTES);
+        let (jit_processes, cgroups, mut living): (_, _, Vec<_>) = Default::default();
+        let (roots, room_due) = (Roots::of(&access.target), Instant::now());
+        let mut memory = Memory { roots, jit_processes, cgroups, copy_room: 0, room_due };
         while let Ok(received) = worker.receive(Duration::MAX) {
             match received.message {
                 FromWorker::Ask { id, query } => {
-                    let file =
-                        answer(&query, &access, &mut roots, &mut jit_processes, &mut copy_room);
+                    let file = answer(&query, &access, &mut memory);
                     let descriptors: Vec<_> = file.iter().map(AsFd::as_fd).collect();
                     let outcome = file.as_ref().map(drop).map_err(|why| *why);
                     let _ = worker.send_with(&Answer { id, outcome }, &descriptors);
@@ -87,6 +105,9 @@ pub fn start(
                     living.clone_from(&processes);
                     notify(WorkerMessage::LiveProcesses(processes));
                 }
+                FromWorker::SegmentsDone { before } => {
+                    notify(WorkerMessage::SegmentsDone { before })
+                }
                 FromWorker::Problem(problem) if is_outside_target(&problem, &access.target) => {}
                 FromWorker::Problem(problem) => notify(WorkerMessage::Problem(problem)),
             }
@@ -99,10 +120,12 @@ pub fn start(
 fn answer(
     query: &Query,
     access: &Access,
-    roots: &mut Roots,
-    jit_processes: &mut JitProcesses,
-    copy_room: &mut u64,
+    Memory { roots, jit_processes, cgroups, copy_room, room_due }: &mut Memory,
 ) -> Result<File, Unavailable> {
+    if Instant::now() >= *room_due {
+        (*copy_room, *room_due) = (loaded::MAX_COPIED_BYTES, Instant::now() + COPY_ROOM_LASTS);
+    }
+    let segments = access.segments.as_ref().ok_or(Unavailable::Denied);
     let target = &*access.target;
     let member = |pid: &TaskId| Member::of(target, *pid);
     let in_proc = |pid, name: &str| {
@@ -145,6 +168,10 @@ fn answer(
         }
         Query::PerfMap { pid } => jit_processes.perf_map(*pid, member(pid).as_ref()),
         Query::JitDump { pid, path } => jit_processes.jitdump(*pid, member(pid).as_ref(), path),
+        Query::Labels { pid, cgroup } => {
+            segments.and_then(|_| cgroups.labels(target, *pid, *cgroup))
+        }
+        Query::Segment { index } => segments?.open(*index).map_err(unavailable),
     }
 }
 

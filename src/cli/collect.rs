@@ -11,7 +11,7 @@ use safeprof_policy::{self as policy, Analyses, Analysis, Budget, limits};
 use safeprof_protocol::TaskId;
 
 use super::{DEFAULT_RECORDING, Verbosity, analysis, directory, pid};
-use crate::collection::{Config, Pattern};
+use crate::collection::{Config, Output, Pattern};
 use crate::target::Selector;
 
 const RUNNING_TARGETS: [&str; 4] = ["pid", "cgroup", "container", "all"];
@@ -34,7 +34,7 @@ pub struct Collect {
     /// Profile a container of Docker, Podman, Kubernetes or runc, from the host (root, or by policy)
     #[arg(long, group = "target", value_name = "NAME|ID")]
     pub container: Option<String>,
-    /// Profile the whole system (root only)
+    /// Profile the whole system (root, or by policy)
     #[arg(short, long, group = "target", alias = "all-cpus")]
     pub all: bool,
 
@@ -118,7 +118,7 @@ impl Collect {
             stack_copy_bytes: self.stack_copy,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
-            output: self.output.clone(),
+            output: Output::File(self.output.clone()),
             max_file_bytes: self.max_size,
             max_memory_bytes: self.max_memory,
             debug_directories: self.debug_dir.clone(),
@@ -148,7 +148,7 @@ impl Collect {
 
 /// A value parser that trims white space first, so that a list may have spaces after its commas.
 #[derive(Clone)]
-struct Trimmed<Parser>(Parser);
+pub(super) struct Trimmed<Parser>(pub Parser);
 
 impl<Parser: TypedValueParser> TypedValueParser for Trimmed<Parser> {
     type Value = Parser::Value;
@@ -201,7 +201,7 @@ fn file_size(text: &str) -> Result<u64, UnitError> {
     parse_size(text, limits::FILE_BYTES)
 }
 
-fn memory_size(text: &str) -> Result<u64, UnitError> {
+pub(super) fn memory_size(text: &str) -> Result<u64, UnitError> {
     parse_size(text, limits::WORKER_MEMORY_BYTES)
 }
 

@@ -4,6 +4,7 @@
 //! described in plain comments.
 
 mod admin;
+mod agent;
 mod collect;
 mod perf_hints;
 mod period;
@@ -17,8 +18,10 @@ use safeprof_policy::Analysis;
 use safeprof_protocol::TaskId;
 
 pub use self::admin::{Audit, Lease, Policy, Setup, SetupLevel};
+pub use self::agent::{Agent, Push, PushFormat, PushOptions, labels};
 pub use self::collect::Collect;
 pub use self::perf_hints::hint;
+pub use self::period::PeriodOptions;
 pub use self::reading::{Basis, Bundle, Diff, DiffFormat, Filters, Format, Report, View};
 
 pub const DEFAULT_RECORDING: &str = "safeprof.data";
@@ -37,14 +40,20 @@ pub enum Action {
     /// Record a profile, within a limit on its overhead
     #[command(alias = "record")]
     Collect(Collect),
-    /// Print a report of a recording, or export it
+    /// Profile for ever, into a store that answers questions about the past
+    Agent(Box<Agent>),
+    #[command(name = crate::agent::sender::SUBCOMMAND, hide = true)]
+    AgentSender,
+    /// Print a report of a recording or a store, or export it
     Report(Report),
-    /// Show a recording in a browser, also while it grows
+    /// Show a recording or a store in a browser, also while it grows
     View(View),
-    /// Show what got slower or faster between two recordings
+    /// Show what got slower or faster between two recordings, or two times in a store
     Diff(Diff),
     /// Pack a recording for a bug report, with names replaced by pseudonyms
     Bundle(Bundle),
+    /// Send a recording or a store to Pyroscope, or to an OTLP receiver
+    Push(Push),
     /// List the running collections, with their overhead so far
     Status {
         /// Print JSON

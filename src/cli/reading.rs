@@ -8,16 +8,18 @@ use clap::{Args, ValueEnum};
 use safeprof_policy::Analysis;
 use safeprof_policy::units::{UnitError, parse_time};
 use safeprof_protocol::TaskId;
+use safeprof_report::Condition;
 
-use super::{DEFAULT_RECORDING, analysis, directory, pid};
+use super::period::range;
+use super::{DEFAULT_RECORDING, PeriodOptions, analysis, directory, pid};
 
 const MAX_NAME_BYTES: usize = safeprof_recording::limits::MAX_NAME_BYTES;
 
 // The options of `safeprof report`.
 #[derive(Args)]
 pub struct Report {
-    /// The recording, or a bundle
-    #[arg(default_value = DEFAULT_RECORDING)]
+    /// The recording, a bundle, or an agent's store
+    #[arg(value_name = "FILE|STORE", default_value = DEFAULT_RECORDING)]
     pub file: PathBuf,
     /// Write here instead of to standard output
     #[arg(short, long, value_name = "FILE")]
@@ -31,6 +33,8 @@ pub struct Report {
     /// Show the command's arguments, which may hold secrets
     #[arg(long)]
     pub show_arguments: bool,
+    #[command(flatten)]
+    pub period: PeriodOptions,
     #[command(flatten)]
     pub filters: Filters,
 }
@@ -82,13 +86,16 @@ pub struct Filters {
     /// Only up to this long after the start
     #[arg(long, value_name = "TIME", value_parser = offset)]
     pub to: Option<Duration>,
+    /// Only samples with this label, such as unit=postgresql; the value may have * and ?
+    #[arg(long = "where", value_name = "LABEL=VALUE")]
+    pub labels: Vec<Condition>,
 }
 
 // The options of `safeprof view`.
 #[derive(Args)]
 pub struct View {
-    /// The recording, or a bundle
-    #[arg(default_value = DEFAULT_RECORDING)]
+    /// The recording, a bundle, or an agent's store
+    #[arg(value_name = "FILE|STORE", default_value = DEFAULT_RECORDING)]
     pub file: PathBuf,
     /// Listen on this port of 127.0.0.1 [default: a free one]
     #[arg(long)]
@@ -97,16 +104,29 @@ pub struct View {
     #[arg(long)]
     pub show_arguments: bool,
     #[command(flatten)]
+    pub period: PeriodOptions,
+    #[command(flatten)]
     pub filters: Filters,
 }
 
 // The options of `safeprof diff`.
 #[derive(Args)]
 pub struct Diff {
-    /// The recording from before
-    pub old: PathBuf,
+    /// The recording from before, or an agent's store
+    #[arg(value_name = "OLD|STORE")]
+    pub before: PathBuf,
     /// The recording from after
-    pub new: PathBuf,
+    #[arg(value_name = "NEW", required_unless_present_all = ["old", "new"])]
+    pub after: Option<PathBuf>,
+    /// The earlier range of time, such as 02:00..02:10 or 20m..10m
+    #[arg(long, value_name = "WHEN..WHEN", value_parser = range, allow_hyphen_values = true)]
+    pub old: Option<PeriodOptions>,
+    /// The later range of time
+    #[arg(long, value_name = "WHEN..WHEN", value_parser = range, allow_hyphen_values = true)]
+    pub new: Option<PeriodOptions>,
+    // This applies to each side that has no range of its own.
+    #[command(flatten)]
+    pub period: PeriodOptions,
     /// Write here instead of to standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
@@ -152,11 +172,17 @@ pub enum Basis {
 // The options of `safeprof bundle`.
 #[derive(Args)]
 pub struct Bundle {
-    /// The recording [default: safeprof.data, if there is one]
+    /// The recording, or an agent's store [default: safeprof.data, if there is one]
+    #[arg(value_name = "FILE|STORE")]
     pub file: Option<PathBuf>,
     /// Where to write the bundle
     #[arg(short, long, value_name = "FILE", default_value = "safeprof-bundle.tar.gz")]
     pub output: PathBuf,
+    #[command(flatten)]
+    pub period: PeriodOptions,
+    /// Only samples with this label, such as unit=postgresql; the value may have * and ?
+    #[arg(long = "where", value_name = "LABEL=VALUE")]
+    pub labels: Vec<Condition>,
 }
 
 fn name(text: &str) -> Result<String, String> {

@@ -20,6 +20,8 @@ pub struct Progress {
     pub overhead_pct: f64,
     pub budget: Budget,
     pub size_bytes: u64,
+    pub lost: u64,
+    pub totals: Totals,
 }
 
 /// The sums over the control intervals that the supervisor has reported so far.
@@ -118,6 +120,8 @@ impl Tally {
             overhead_pct: self.totals.overhead_pct(),
             budget: granted.request.budget,
             size_bytes,
+            lost: workers.lost,
+            totals: self.totals,
         }
     }
 }

@@ -2,15 +2,21 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use safeprof_policy::method::Load;
-use safeprof_policy::{Analyses, Analysis, Budget, Event, Method, Request, TargetKind, limits};
+use safeprof_policy::{
+    Analyses, Analysis, Budget, Event, Method, Request, Segments, TargetKind, limits,
+};
+use safeprof_recording::Labels;
 use safeprof_supervisor::scheduling::Cpus;
 
 use super::explanations::runtimes;
 use super::{Pattern, load, poller, real_time};
 use crate::host::kernel::Kernel;
+use crate::host::{cgroups, clock};
+use crate::store::Writer;
 use crate::target::{Selector, Target};
 
 /// The settings of one collection. Each is within its limits, and the policy may lower it further.
@@ -28,12 +34,24 @@ pub struct Config {
     pub stack_copy_bytes: Option<u32>,
     pub delay: Duration,
     pub duration: Option<Duration>,
-    pub output: PathBuf,
+    pub output: Output,
+    /// For a store, the limit on each segment.
     pub max_file_bytes: u64,
     pub max_memory_bytes: u64,
     pub debug_directories: Vec<PathBuf>,
     /// Whether the supervisor and the worker log what they do.
     pub verbose: bool,
+}
+
+/// Where a collection is recorded.
+pub enum Output {
+    File(PathBuf),
+    /// Segments of this length, whose samples all have these labels.
+    Store {
+        store: Arc<Writer>,
+        segment: Duration,
+        labels: Labels,
+    },
 }
 
 impl Config {
@@ -94,5 +112,12 @@ pub fn request(config: &Config, target: &Target, file_bytes: u64) -> Request {
         worker_memory_bytes: config.max_memory_bytes,
         delay: config.delay,
         duration: config.duration,
+        segments: match config.output {
+            Output::File(_) => None,
+            Output::Store { segment, .. } => {
+                let now = (clock::now_ns(), clock::unix_now_ns());
+                Some(Segments::new(segment, now, cgroups::is_unified()))
+            }
+        },
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use safeprof_policy::{Analysis, Method, Request, TargetKind};
 use safeprof_procfs::Process;
-use safeprof_protocol::control::{Activity, Command, Count, Granted, Interval, Notice};
+use safeprof_protocol::control::{Activity, Command, Count, Ending, Granted, Interval, Notice};
 use safeprof_protocol::fault::{Fault, WorkerEnd};
 use safeprof_protocol::{Code, Diagnostic, Received, Severity, TaskId};
 use safeprof_recording::records;
@@ -20,14 +20,15 @@ use super::host_monitor::{HostMonitor, Verdict};
 use super::poller::{self, ProcPoller};
 use super::real_time::IsolatedCpus;
 use super::recorder::{Recorder, start_record};
+use super::segments::Rotation;
 use super::sink::Sink;
 use super::target_updates::TargetUpdates;
 use super::workers::Workers;
-use super::{Config, Event, Summary, config, final_chunk};
+use super::{Caller, Config, Event, Output, Stop, Summary, config, final_chunk};
 use crate::broker::{self, Access, WorkerMessage};
 use crate::diagnostics::{faults, host_events, system_call_failed};
 use crate::host::kernel::Kernel;
-use crate::host::{privilege, program};
+use crate::host::{clock, privilege, program};
 use crate::inbox::Inbox;
 use crate::launch::{Exit, Launcher, REFUSED, Signalled};
 use crate::remote::{ControlSockets, Status};
@@ -53,6 +54,8 @@ pub struct Collection<'a> {
     poller: ProcPoller,
     calls: Calls,
     crashes: CrashWatch,
+    /// For a store, from the grant on.
+    rotation: Option<Rotation>,
     /// `None` until the supervisor has granted the request.
     sampling: Option<Sampling>,
 }
@@ -68,7 +71,7 @@ enum Phase {
 
 /// The launched command, if there is one, and the signals that come for it or for us.
 struct Launched {
-    launcher: Launcher,
+    launcher: Option<Launcher>,
     failure: Option<Diagnostic>,
     exit: Option<Exit>,
     /// The user suspended the job, so the pause in sampling needs no warning.
@@ -99,22 +102,30 @@ impl<'a> Collection<'a> {
     /// Finds the target, creates the file and sends the request. Under sudo it then drops root.
     pub fn prepare(
         config: &'a Config,
-        launcher: Launcher,
-        listener: &'a mut dyn FnMut(Event),
+        launcher: Option<Launcher>,
+        caller: &'a mut dyn Caller,
     ) -> Result<(Self, Supervisor), Diagnostic> {
         let inbox = Inbox::new().map_err(|error| system_call_failed("make an eventfd", error))?;
         let (post, poller) = (inbox.poster(), ProcPoller::default());
         let last_round = poller.clone();
-        launcher.watch(move |signalled| match signalled {
-            Signalled::CommandIsZombie => last_round.stop(),
-            _ => post(Message::Signalled(signalled)),
-        })?;
+        if let Some(launcher) = &launcher {
+            launcher.watch(move |signalled| match signalled {
+                Signalled::CommandIsZombie => last_round.stop(),
+                _ => post(Message::Signalled(signalled)),
+            })?;
+        }
 
-        let target = Target::find(&config.target, launcher.parked.as_ref())?;
+        let target =
+            Target::find(&config.target, launcher.as_ref().and_then(|it| it.parked.as_ref()))?;
         let post = inbox.poster();
         let calls = Calls::find(config, &target, move |found| post(Message::Found(found)))?;
-        let recorder = Recorder::create(&config.output, config.max_file_bytes)?;
-        let supervisor = Supervisor::start(|warning| listener(Event::Diagnostic(warning)))?;
+        let recorder = match &config.output {
+            Output::File(path) => Recorder::create(path, config.max_file_bytes),
+            Output::Store { store, .. } => {
+                Recorder::for_store(&store.folder.path, config.max_file_bytes)
+            }
+        }?;
+        let supervisor = Supervisor::start(|warning| caller.on(Event::Diagnostic(warning)))?;
 
         let request = config::request(config, &target, recorder.limit());
         let (order, verbose) = (target.for_supervisor.clone(), config.verbose);
@@ -130,15 +141,19 @@ impl<'a> Collection<'a> {
             phase: Phase::SettingUp,
             command: Launched { launcher, failure: None, exit: None, was_suspended: false },
             inbox,
-            sink: Sink::new(recorder, listener),
+            sink: Sink::new(recorder, caller),
             workers: Workers::default(),
             poller,
             calls,
             crashes: CrashWatch::start(&Kernel::running()),
+            rotation: None,
             sampling: None,
         };
-        privilege::drop_root(poller::needs(config.analyses))
-            .map_err(|error| system_call_failed("give up root's rights", error))?;
+        // An agent must be able to start the next supervisor.
+        if request.segments.is_none() {
+            privilege::drop_root(poller::needs(config.analyses))
+                .map_err(|error| system_call_failed("give up root's rights", error))?;
+        }
         Ok((collection, supervisor))
     }
 
@@ -166,6 +181,9 @@ impl<'a> Collection<'a> {
             }
             if let Some(message) = self.inbox.take() {
                 self.on_message(message);
+            }
+            if self.sink.caller.wants_end() {
+                self.finish();
             }
             match (before, self.phase) {
                 (Phase::SettingUp, Phase::Over) => {
@@ -212,7 +230,10 @@ impl<'a> Collection<'a> {
                 self.sink.raise(&faults::warning(&fault));
                 self.phase = Phase::Over;
             }
-            Notice::Finished { startup_cost_ns, finish_cost_ns, .. } => {
+            Notice::Finished { startup_cost_ns, finish_cost_ns, ending } => {
+                if ending == Ending::DurationOver {
+                    self.sink.emit(Event::Stopping(Stop::TimeIsUp));
+                }
                 if let Some(Sampling { end, .. }) = &mut self.sampling {
                     (end.startup_cost_ns, end.finish_cost_ns) = (startup_cost_ns, finish_cost_ns);
                 }
@@ -241,13 +262,16 @@ impl<'a> Collection<'a> {
             }
             Message::Worker(_, WorkerMessage::LiveProcesses(living)) => {
                 self.poller.shared().reported.clone_from(&living);
-                let new = self.workers.note_living(living, &self.target);
+                let new = self.workers.note_living(living);
                 self.follow(&new);
             }
             Message::Worker(_, WorkerMessage::Problem(problem)) => {
                 if let Some(reason) = self.workers.note_problem(problem, &mut self.sink) {
                     self.finish_because(&reason);
                 }
+            }
+            Message::Worker(_, WorkerMessage::SegmentsDone { before }) => {
+                self.rotation.iter_mut().for_each(|rotation| rotation.note_worker_done(before));
             }
             Message::Worker(worker, WorkerMessage::Gone) => {
                 self.sink.recorder.unwritten.losses.extend(self.workers.note_gone(worker));
@@ -259,6 +283,14 @@ impl<'a> Collection<'a> {
         self.target_updates.isolated_cpus = IsolatedCpus::new(granted.method);
         self.target_updates.send_cpus(supervisor, &self.target, &self.workers, &granted);
         let program = self.config.command().first().map(|it| it.to_string_lossy().into_owned());
+        if let (Output::Store { store, labels, .. }, Some(grid)) =
+            (&self.config.output, self.request.segments)
+        {
+            let start =
+                start_record(clock::now_ns(), &self.target, &granted, self.crashes.source());
+            let start = records::Start { labels: labels.to_string(), ..start };
+            self.rotation = Some(Rotation::new(grid, Arc::clone(store), start));
+        }
         self.sampling = Some(Sampling {
             granted,
             tally: Tally::default(),
@@ -281,6 +313,7 @@ impl<'a> Collection<'a> {
             target: Arc::clone(&self.target),
             debug_directories: self.config.debug_directories.clone(),
             listener: self.calls.listener.clone(),
+            segments: self.rotation.as_ref().map(|rotation| Arc::clone(&rotation.files)),
         };
         let notify = move |message| post(Message::Worker(number, message));
         if let Err(error) = broker::start(socket, access, notify) {
@@ -294,9 +327,15 @@ impl<'a> Collection<'a> {
     fn on_start(&mut self, time_ns: u64) -> Result<(), Diagnostic> {
         let sampling = self.sampling.as_mut().ok_or_else(|| faults::refusal(&Fault::OutOfOrder))?;
         let (granted, sink) = (sampling.granted, &mut self.sink);
+        match &mut self.rotation {
+            Some(rotation) => rotation.enter(time_ns, sink)?,
+            None => {
+                sink.recorder.unwritten.start =
+                    Some(start_record(time_ns, &self.target, &granted, self.crashes.source()));
+            }
+        }
         self.phase = Phase::Sampling;
-        sink.recorder.unwritten.start =
-            Some(start_record(time_ns, &self.target, &granted, self.crashes.source()));
+        sink.emit(Event::SamplingStarted(&self.target.without_arguments()));
         sink.raise_all(grant::notes(&self.request, &granted, &self.target));
         sink.raise_all(self.target_updates.isolated_cpus.note());
         if granted.request.analyses.has(Analysis::Calls) {
@@ -305,8 +344,8 @@ impl<'a> Collection<'a> {
         if let Some(command) = self.target.command() {
             self.poller.await_command(command, granted.request.analyses);
         }
-        self.command.failure =
-            self.command.launcher.parked.take().and_then(|it| it.release().err());
+        let parked = self.command.launcher.as_mut().and_then(|launcher| launcher.parked.take());
+        self.command.failure = parked.and_then(|it| it.release().err());
         if self.command.failure.is_some() {
             self.poller.mark_ended();
             // A mistyped command must not replace the previous recording.
@@ -341,7 +380,16 @@ impl<'a> Collection<'a> {
     fn on_interval(&mut self, interval: &Interval, supervisor: &mut Supervisor) {
         let Some(sampling) = &mut self.sampling else { return };
         let granted = sampling.granted;
-        self.sink.recorder.unwritten.intervals.push(sampling.tally.add(interval, &granted));
+        let record = sampling.tally.add(interval, &granted);
+        let rotated = match &mut self.rotation {
+            Some(rotation) => {
+                rotation.add((interval, record), &granted, &mut self.workers, &mut self.sink)
+            }
+            None => {
+                self.sink.recorder.unwritten.intervals.push(record);
+                Ok(false)
+            }
+        };
         let counts = std::mem::take(&mut sampling.counts);
         if interval.activity != Activity::Delayed {
             self.sink.recorder.add_counts(counts);
@@ -356,8 +404,14 @@ impl<'a> Collection<'a> {
             sampling.host.throttled |= interval.throttled;
             back_off = self.flush_if_due();
         }
+        match rotated {
+            Ok(true) => self.crashes.start_over(),
+            Ok(false) => {}
+            Err(reason) => self.finish_because(&reason),
+        }
         let sharers = self.target_updates.count_sharers(&granted, &mut self.sink);
-        supervisor.send(&Command::Ack { back_off, sharers }, &[]);
+        let helpers = self.sink.caller.helpers_time();
+        supervisor.send(&Command::Ack { back_off, sharers, helpers }, &[]);
         self.target_updates.check_depth(supervisor, interval, &self.workers, &granted);
         self.target_updates.send_cpus(supervisor, &self.target, &self.workers, &granted);
         self.serve_control_sockets();
@@ -399,6 +453,8 @@ impl<'a> Collection<'a> {
         if let Err(reason) = flushed {
             self.finish_because(&reason);
         } else if self.target.attached_processes_have_ended() {
+            self.stop(Stop::TargetEnded);
+        } else if self.rotation.is_some() && self.target.cgroup_is_gone() {
             self.finish();
         }
         is_in_distress
@@ -419,7 +475,10 @@ impl<'a> Collection<'a> {
     fn follow(&mut self, processes: &[Process]) {
         for process in processes {
             self.crashes.follow(process);
-            self.sink.recorder.add_namespace_pid(process.id);
+            let pids = self.sink.recorder.add_namespace_pid(process.id);
+            if let (Some(rotation), Some(pids)) = (&mut self.rotation, pids) {
+                rotation.namespace_pids.insert(pids.pid, pids.inner_pid);
+            }
         }
     }
 
@@ -436,8 +495,13 @@ impl<'a> Collection<'a> {
             status(Progress { state, ..progress }, &self.target, recorder)
         });
         if sockets.is_asked_to_stop() {
-            self.finish();
+            self.stop(Stop::Asked);
         }
+    }
+
+    fn stop(&mut self, why: Stop) {
+        self.sink.emit(Event::Stopping(why));
+        self.finish();
     }
 
     fn finish(&mut self) {
@@ -486,6 +550,9 @@ impl<'a> Collection<'a> {
         let Self { target, workers, sink, command: Launched { exit, .. }, .. } = self;
         self.crashes.report_all(target, workers, sink);
         self.poller.move_readings_to(&mut sink.recorder);
+        if let Some(mut rotation) = self.rotation.take() {
+            return rotation.end_segment(end, &granted, workers, sink);
+        }
         final_chunk::explain(
             Facts { granted: &granted, tally: &tally, workers },
             &sample_check,
@@ -496,7 +563,9 @@ impl<'a> Collection<'a> {
         if exit.is_some() || target.attached_processes_have_ended() {
             sink.raise_all(final_chunk::remaining_descendants(target, workers));
         }
-        if let Err(failure) = sink.recorder.finish(final_chunk::record(end, workers, *exit)) {
+        if let Err(failure) =
+            sink.recorder.finish(final_chunk::record(end, workers.progress(), *exit))
+        {
             sink.raise_once(&failure);
         }
         sink.recorder.release();

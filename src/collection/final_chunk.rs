@@ -1,6 +1,7 @@
 //! What goes into a recording's last chunk: the diagnostics on the whole run, and its end record.
 
 use safeprof_procfs::Process;
+use safeprof_protocol::broker::Progress;
 use safeprof_protocol::{Code, Diagnostic};
 use safeprof_recording::records::End;
 
@@ -17,10 +18,16 @@ const MAX_NAMED_DESCENDANTS: usize = 20;
 /// Raises the diagnostics on the quality of the finished profile.
 pub fn explain(facts: Facts, sample_check: &SampleCheck, sink: &mut Sink) {
     let reason = sample_check.conclude(facts, sink);
-    let has_enough = facts.workers.progress().written >= ENOUGH_SAMPLES;
-    for finding in findings::of_profile(facts.tally, facts.workers, facts.granted) {
+    let progress = facts.workers.progress();
+    let mut findings = findings::of_profile(facts.tally, (facts.workers, progress), facts.granted);
+    findings.retain(|finding| Some(finding.code) != reason);
+    raise(findings, progress, sink);
+}
+
+pub fn raise(findings: Vec<Diagnostic>, progress: Progress, sink: &mut Sink) {
+    let has_enough = progress.written >= ENOUGH_SAMPLES;
+    for finding in findings {
         match finding.code {
-            code if Some(code) == reason => {}
             // A lower rate is normal under a budget, so it is shown only if it left few samples.
             Code::SamplingThinned if has_enough => sink.record(&finding),
             _ => sink.raise(&finding),
@@ -45,8 +52,7 @@ pub fn remaining_descendants(target: &Target, workers: &Workers) -> Option<Diagn
 }
 
 /// Completes an end record that has the supervisor's costs.
-pub fn record(costs: End, workers: &Workers, exit: Option<Exit>) -> End {
-    let progress = workers.progress();
+pub fn record(costs: End, progress: Progress, exit: Option<Exit>) -> End {
     End {
         time_ns: clock::now_ns(),
         exit_status: exit.map(|exit| exit.status.into()),

@@ -4,9 +4,9 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use nix::sys::resource::{Resource, getrlimit};
+use rustix::fs::{MemfdFlags, memfd_create};
 use safeprof_policy::units::format_size;
 use safeprof_procfs::Fields;
 use safeprof_protocol::control::{Count, Counted, FILE_RESERVE_BYTES, Granted};
@@ -14,20 +14,18 @@ use safeprof_protocol::{Code, Diagnostic, TaskId};
 use safeprof_recording::framing::{Encoder, file_header};
 use safeprof_recording::records::{self, Chunk, NamespacePid, Readings};
 
-use crate::host::invoker;
+use crate::host::disk::Space;
 use crate::host::kernel::Kernel;
+use crate::host::{clock, invoker};
 use crate::output::{Destination, Kind, PendingFile};
 use crate::target::Target;
-
-/// The free space at which the recording ends, or 2% of the disk if that is less.
-const SPARE_DISK_BYTES: u64 = 64 << 20;
 
 /// The recording file, its size limit, and the chunk that is being assembled.
 pub struct Recorder {
     path: PathBuf,
     /// The file is renamed only once sampling starts, so that a refused collection replaces
-    /// nothing.
-    pending: PendingFile,
+    /// nothing. A store has no such file.
+    pending: Option<PendingFile>,
     file: File,
     encoder: Encoder,
     limit: u64,
@@ -39,7 +37,6 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn create(path: &Path, max_size: u64) -> Result<Self, Diagnostic> {
-        let file_size_limit = getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft);
         let create = || {
             let (pending, mut file) = match Destination::find(path)? {
                 _ if path == Path::new("-") => {
@@ -53,24 +50,51 @@ impl Recorder {
                 }
             };
             file.write_all(&file_header())?;
-            Ok(Self {
-                path: path.into(),
-                pending,
-                file,
-                encoder: Encoder::new()?,
-                limit: max_size.min(file_size_limit),
-                limited_by_process: file_size_limit < max_size,
-                unwritten: Chunk::default(),
-            })
+            Self::new(path, Some(pending), file, max_size)
         };
         invoker::with_their_rights(create).map_err(|error| unusable(path, &error))
+    }
+
+    /// A recorder for the segments of a store. Until `move_to`, its file is a placeholder.
+    pub fn for_store(path: &Path, max_size: u64) -> Result<Self, Diagnostic> {
+        let create =
+            || Self::new(path, None, memfd_create("unused", MemfdFlags::CLOEXEC)?.into(), max_size);
+        create().map_err(|error| unusable(path, &error))
+    }
+
+    fn new(
+        path: &Path,
+        pending: Option<PendingFile>,
+        file: File,
+        max_size: u64,
+    ) -> io::Result<Self> {
+        let file_size_limit = getrlimit(Resource::RLIMIT_FSIZE).map_or(u64::MAX, |(soft, _)| soft);
+        Ok(Self {
+            path: path.into(),
+            pending,
+            file,
+            encoder: Encoder::new()?,
+            limit: max_size.min(file_size_limit),
+            limited_by_process: file_size_limit < max_size,
+            unwritten: Chunk::default(),
+        })
+    }
+
+    pub fn move_to(&mut self, segment: File) {
+        self.file = segment;
+    }
+
+    /// Whether it records to a store, where a full file ends no more than its segment.
+    pub fn is_for_store(&self) -> bool {
+        self.pending.is_none()
     }
 
     /// Renames the file to its final name, and keeps the previous recording as `NAME.old`. If that
     /// fails, the recording stays under its temporary name.
     pub fn publish(&mut self) -> Result<(), Diagnostic> {
-        let failure = self.pending.publish().map_err(|error| unusable(&self.path, &error));
-        self.pending.keep().into_iter().for_each(|hidden| self.path.set_file_name(hidden));
+        let Some(pending) = &mut self.pending else { return Ok(()) };
+        let failure = pending.publish().map_err(|error| unusable(&self.path, &error));
+        pending.keep().into_iter().for_each(|hidden| self.path.set_file_name(hidden));
         failure
     }
 
@@ -106,10 +130,11 @@ impl Recorder {
     }
 
     /// Notes the pid that a process has in its container, so that a report can be filtered by it.
-    pub fn add_namespace_pid(&mut self, process: TaskId) {
+    pub fn add_namespace_pid(&mut self, process: TaskId) -> Option<NamespacePid> {
         let inner_pid = Fields::status(process).namespace_pid();
         let pids = inner_pid.map(|inner_pid| NamespacePid { pid: process.get(), inner_pid });
         self.unwritten.namespace_pids.extend(pids);
+        pids
     }
 
     pub fn path(&self) -> &Path {
@@ -126,13 +151,10 @@ impl Recorder {
 
     /// Writes the current chunk. An error is the reason why the recording must end.
     pub fn flush(&mut self) -> Result<(), Diagnostic> {
-        if !self.append(self.limit.saturating_sub(FILE_RESERVE_BYTES))? {
+        if !self.append(self.limit.saturating_sub(FILE_RESERVE_BYTES))? && !self.is_for_store() {
             return Err(self.full());
         }
-        let Ok(disk) = rustix::fs::fstatvfs(&self.file) else { return Ok(()) };
-        let [free, all] =
-            [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
-        if free < SPARE_DISK_BYTES.min(all / 50) {
+        if let Some(Space { free, .. }) = Space::of(&self.file).filter(Space::is_used_up) {
             let message = format!(
                 "only {} is free on the disk of {}",
                 format_size(free),
@@ -146,6 +168,12 @@ impl Recorder {
     /// Writes the last chunk into the space reserved for it, and drops records until it fits.
     pub fn finish(&mut self, end: records::End) -> Result<(), Diagnostic> {
         self.unwritten.end = Some(end);
+        let outcome = self.append_what_fits();
+        self.unwritten = Chunk::default();
+        outcome
+    }
+
+    fn append_what_fits(&mut self) -> Result<(), Diagnostic> {
         while !self.append(self.limit)? {
             let Chunk { namespace_pids, diagnostics, crashes, readings, .. } = &mut self.unwritten;
             if readings.take().is_none()
@@ -170,6 +198,13 @@ impl Recorder {
     }
 
     pub fn full(&self) -> Diagnostic {
+        if self.is_for_store() {
+            let limit = format_size(self.limit);
+            let message = format!("a segment has reached {limit}, so its further samples are lost");
+            return Diagnostic::new(Code::SizeLimit, message)
+                .cause("a segment may take an eighth of --max-size, and at most 64M")
+                .fix("raise --max-size, or lower --segment or --frequency");
+        }
         let message = format!(
             "{} has reached {}, so sampling ends",
             self.path.display(),
@@ -215,9 +250,12 @@ pub fn start_record(
     granted: &Granted,
     crash_source: Option<&str>,
 ) -> records::Start {
+    let unix_time_ns = clock::unix_ns_at(time_ns);
     records::Start {
         time_ns,
-        unix_time_s: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        unix_time_s: unix_time_ns / 1_000_000_000,
+        unix_time_ns,
+        labels: String::new(),
         safeprof_version: env!("CARGO_PKG_VERSION").into(),
         target: target.description.clone(),
         kernel: Kernel::running().release,

@@ -2,28 +2,28 @@
 
 use safeprof_protocol::{Code, Diagnostic};
 
-use super::Event;
 use super::recorder::Recorder;
+use super::{Caller, Event};
 use crate::diagnostics::as_record;
 
-/// The most diagnostics with one code that are shown and recorded.
+/// The most diagnostics with one code that are shown and recorded, in a recording or a segment.
 const MAX_REPEATS: usize = 5;
 
-/// The two outputs of a collection, the recording and the caller's listener, with the codes that
+/// The two outputs of a collection, the recording and the caller, with the codes that
 /// have been raised so far.
 pub struct Sink<'a> {
     pub recorder: Recorder,
-    listener: &'a mut dyn FnMut(Event),
+    pub caller: &'a mut dyn Caller,
     raised: Vec<Code>,
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(recorder: Recorder, listener: &'a mut dyn FnMut(Event)) -> Self {
-        Self { recorder, listener, raised: Vec::new() }
+    pub fn new(recorder: Recorder, caller: &'a mut dyn Caller) -> Self {
+        Self { recorder, caller, raised: Vec::new() }
     }
 
     pub fn emit(&mut self, event: Event) {
-        (self.listener)(event);
+        self.caller.on(event);
     }
 
     /// Stores a diagnostic in the recording, without showing it.
@@ -49,6 +49,11 @@ impl<'a> Sink<'a> {
 
     pub fn raise_all(&mut self, diagnostics: impl IntoIterator<Item = Diagnostic>) {
         diagnostics.into_iter().for_each(|diagnostic| self.raise(&diagnostic));
+    }
+
+    /// Forgets which codes have been raised, for a new segment.
+    pub fn start_over(&mut self) {
+        self.raised.clear();
     }
 
     pub fn has_raised(&self, code: Code) -> bool {

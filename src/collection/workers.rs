@@ -15,7 +15,7 @@ use super::explanations::runtimes;
 use super::sink::Sink;
 use crate::host::privilege::{self, TO_SIGNAL};
 use crate::host::{clock, signal};
-use crate::target::{Target, sighted};
+use crate::target::sighted;
 
 /// Files that a diagnostic names. The rest are counted.
 const MAX_NAMED_FILES: usize = 3;
@@ -73,18 +73,19 @@ impl Workers {
         (count > 0).then(|| Loss { time_ns: clock::now_ns(), cause, count })
     }
 
-    /// Takes a sorted list, and returns the new processes in it that do belong to the target.
-    pub fn note_living(&mut self, living: Vec<Sighting>, target: &Target) -> Vec<Process> {
+    /// Takes a sorted list, and returns the new processes in it. The broker has checked that they are
+    /// the target's.
+    pub fn note_living(&mut self, living: Vec<Sighting>) -> Vec<Process> {
         let before = std::mem::replace(&mut self.living, living);
         self.have_seen_several_processes |= self.living.len() > 1;
-        let is_new =
-            |it: &&Sighting| before.binary_search(it).is_err() && target.may_include(it.pid);
+        let is_new = |it: &&Sighting| before.binary_search(it).is_err();
         self.living.iter().filter(is_new).filter_map(sighted).collect()
     }
 
     /// Handles a problem, and returns a diagnostic if it must end the collection.
     pub fn note_problem(&mut self, problem: Problem, sink: &mut Sink) -> Option<Diagnostic> {
         match problem {
+            Problem::FileFull if sink.recorder.is_for_store() => sink.raise(&sink.recorder.full()),
             Problem::FileFull => return Some(sink.recorder.full()),
             Problem::WriteFailed { errno } => {
                 return Some(sink.recorder.failure(&io::Error::from_raw_os_error(errno)));
@@ -118,21 +119,12 @@ impl Workers {
     }
 
     pub fn progress(&self) -> Progress {
-        let sum = |field: fn(&Progress) -> u64| {
-            self.all.iter().fold(0, |sum: u64, worker| sum.saturating_add(field(&worker.progress)))
-        };
-        Progress {
-            forks: sum(|progress| progress.forks),
-            pending: sum(|progress| progress.pending),
-            written: sum(|progress| progress.written),
-            events: sum(|progress| progress.events),
-            lost: sum(|progress| progress.lost),
-            too_deep: sum(|progress| progress.too_deep),
-            unwind_failed: sum(|progress| progress.unwind_failed),
-            interpreted: sum(|progress| progress.interpreted),
-            interpreted_dropped: sum(|progress| progress.interpreted_dropped),
-            interpreted_late: sum(|progress| progress.interpreted_late),
-        }
+        self.all.iter().fold(Progress::default(), |sum, worker| sum.plus(&worker.progress))
+    }
+
+    /// Forgets the files without symbols or lines, for a new segment.
+    pub fn forget_files(&mut self) {
+        (self.without_symbols, self.without_sources) = Default::default();
     }
 }
 

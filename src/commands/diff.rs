@@ -1,4 +1,4 @@
-//! `safeprof diff`: compares two recordings.
+//! `safeprof diff`: compares two recordings, or two ranges of time in a store.
 
 use safeprof_protocol::Diagnostic;
 use safeprof_report::Selection;
@@ -7,11 +7,17 @@ use safeprof_report::diff::{Basis, Diff, Format};
 use crate::cli;
 use crate::console::{self, Progress};
 use crate::output::{Kind, Output};
-use crate::recordings::{Input, drop_capabilities, filters};
+use crate::recordings::{Contents, Input, drop_capabilities, filters};
+use crate::store::Query;
 
 pub fn run(options: &cli::Diff) -> Result<(), Diagnostic> {
     let filter = filters::filter(&options.filters)?;
-    let inputs = [Input::open(&options.old)?, Input::open(&options.new)?];
+    let after = options.after.as_ref().unwrap_or(&options.before);
+    let after_name = after.to_string_lossy();
+    let inputs = [Input::open(&options.before)?, Input::open(after)?];
+    let [old_ns, new_ns] =
+        [options.old, options.new].map(|it| it.unwrap_or(options.period).range_ns());
+    let (old_query, new_query) = (Query::of(old_ns?), Query::of(new_ns?));
     let path = options.output.as_deref();
     let json = options.json.then_some(cli::DiffFormat::Json);
     let format = match Output::format(path, json.or(options.format), |_| false)? {
@@ -26,18 +32,18 @@ pub fn run(options: &cli::Diff) -> Result<(), Diagnostic> {
         cli::Basis::Second => Basis::Second,
         cli::Basis::Share => Basis::Share,
     });
-    drop_capabilities()?;
+    drop_capabilities(&inputs)?;
 
     let progress = Progress::start();
-    let read = |input: &Input| {
-        let mut profile = input.read(&progress, None)?;
+    let read = |input: &Input, query| {
+        let Contents { mut profile, flaws } = input.read(query, &progress, None)?;
         if options.show_arguments {
             profile.show_arguments();
         }
-        input.flaws(&profile).iter().for_each(console::diagnose);
+        flaws.iter().for_each(console::diagnose);
         Ok(profile)
     };
-    let (old, new) = (read(&inputs[0])?, read(&inputs[1])?);
+    let (old, new) = (read(&inputs[0], old_query)?, read(&inputs[1], new_query)?);
 
     progress.stage("Comparing");
     let [before, after] = [&old, &new].map(|profile| Selection::narrowed(profile, &filter));
@@ -47,7 +53,7 @@ pub fn run(options: &cli::Diff) -> Result<(), Diagnostic> {
     }
     let analysis = filters::analysis(&options.filters, &old)?;
     let analysis = analysis.unwrap_or_else(|| before.first_analysis(&old));
-    filters::check_recorded(analysis, &new, &options.new.to_string_lossy())?;
+    filters::check_recorded(analysis, &new, &after_name)?;
     filters::check_has_stacks(analysis)?;
     let diff = Diff::new([(&old, &before), (&new, &after)], analysis, basis);
     output.write(&progress, |out| diff.render(format, out))

@@ -49,9 +49,10 @@ pub fn run(options: &cli::Lease) -> Result<Exit, Diagnostic> {
                     let failure = launcher.parked.take().and_then(|parked| parked.release().err());
                     failure.iter().for_each(console::diagnose);
                 }
-                Notice::Alive => {
-                    supervisor.send(&Command::Ack { back_off: false, sharers: 1 }, &[])
-                }
+                Notice::Alive => supervisor.send(
+                    &Command::Ack { back_off: false, sharers: 1, helpers: Duration::ZERO },
+                    &[],
+                ),
                 Notice::Refused(fault) if !has_started => return Err(faults::refusal(&fault)),
                 notice @ (Notice::Refused(_) | Notice::Finished { .. }) => {
                     diagnostic_for(notice, limit).iter().for_each(console::diagnose);

@@ -1,5 +1,6 @@
 //! One module for each command. Nothing outside this directory but `main` uses them.
 
+pub mod agent;
 pub mod audit;
 pub mod bundle;
 pub mod collect;
@@ -9,6 +10,7 @@ pub mod explain;
 pub mod generate;
 pub mod lease;
 pub mod policy;
+pub mod push;
 pub mod report;
 pub mod restore;
 pub mod setup;

@@ -43,6 +43,11 @@ fn describe(fault: &Fault) -> Diagnostic {
             new(Code::TooManyDescriptors, &format!("no file descriptor was left to {step}"))
                 .cause(format!("the hard limit is {}", hard_limit(Resource::RLIMIT_NOFILE)))
         }
+        Fault::PolicyTightened => {
+            new(Code::PolicyLowered, "sampling ends, since the policy has changed")
+                .cause("it no longer grants all that this collection uses")
+                .severity(Severity::Warning)
+        }
         Fault::System { step: Step::RestoreHost, error: OsError(libc::EBADMSG) } => new(
             Code::HostNotRestored,
             "the journal of host changes is damaged, or was written by a later safeprof",

@@ -20,7 +20,8 @@ pub fn unusable(fault: PolicyFault) -> Diagnostic {
 pub fn denial(denial: Denial) -> Diagnostic {
     match denial {
         Denial::SystemNeedsRoot => Diagnostic::new(Code::NeedsRoot, denial.to_string())
-            .cause("such events see every process, setuid programs too"),
+            .cause("such events see every process, setuid programs too")
+            .fix("run it with sudo, name your own processes with --pid, or ask an admin for the grant"),
         Denial::ProbesNeedTasks => {
             Diagnostic::new(Code::ProbesRefused, "--count-calls needs a command or --pid")
                 .cause(denial)

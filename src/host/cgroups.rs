@@ -44,6 +44,33 @@ pub fn open(path: &Path) -> Result<File, Diagnostic> {
     })
 }
 
+/// The cgroup of a system unit that is running. A name without a type is that of a service.
+pub fn of_unit(name: &str) -> Result<PathBuf, Diagnostic> {
+    let has_type = [".service", ".scope", ".slice"].iter().any(|it| name.ends_with(it));
+    let unit = if has_type { name.into() } else { format!("{name}.service") };
+    if Path::new(V1_HIERARCHY).exists() {
+        return Err(Diagnostic::new(Code::TargetMissing, format!("cannot follow the unit {unit}"))
+            .cause("this host has cgroup v1, where perf events know nothing of systemd's units")
+            .fix("use --all, and later report --where unit=NAME"));
+    }
+    // Only slices are searched, since anyone may name the cgroups below a unit of their own.
+    let is_wanted = |entry: &DirEntry| entry.file_name() == &*unit;
+    let is_slice = |entry: &DirEntry| entry.path().extension().is_some_and(|it| it == "slice");
+    let found = hierarchy().and_then(|top| {
+        let slices = WalkDir::new(top).min_depth(1).into_iter();
+        let slices = slices.filter_entry(|it| is_slice(it) || is_wanted(it));
+        slices.flatten().take(MAX_DIRECTORIES).find(is_wanted)
+    });
+    found.map(DirEntry::into_path).ok_or_else(|| {
+        Diagnostic::new(Code::UnitMissing, format!("no unit {unit} is running on this host"))
+    })
+}
+
+/// Whether the cgroups that perf events know are those that systemd and the runtimes use.
+pub fn is_unified() -> bool {
+    !Path::new(V1_HIERARCHY).exists() && hierarchy().is_some()
+}
+
 pub fn hierarchy() -> Option<PathBuf> {
     HIERARCHIES.into_iter().map(PathBuf::from).find(|root| root.join("cgroup.procs").exists())
 }

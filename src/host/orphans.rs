@@ -13,6 +13,8 @@ static OURS: Mutex<Vec<u32>> = Mutex::new(Vec::new());
 
 pub fn spawn_registered(command: &mut Command) -> io::Result<Child> {
     let mut ours = OURS.lock().unwrap_or_else(PoisonError::into_inner);
+    // An agent starts children for ever.
+    ours.retain(|child| std::path::Path::new(&format!("/proc/{child}")).exists());
     command.spawn().inspect(|child| ours.push(child.id()))
 }
 

@@ -4,7 +4,7 @@
 use std::io;
 use std::sync::mpsc::sync_channel;
 
-use nix::unistd::geteuid;
+use nix::unistd::{Uid, geteuid, setfsuid};
 use rustix::thread::{
     CapabilitySet as Set, CapabilitySets, capabilities, set_capabilities, set_keep_capabilities,
 };
@@ -26,6 +26,9 @@ pub enum Need {
     Signal,
     /// Subscribing to the process connector, before Linux 6.6.
     ProcConnector,
+    /// Starting a worker with an unused uid and gid, when root's agent seals a segment.
+    SetUid,
+    SetGid,
 }
 
 pub const TO_INSPECT: &[Need] = &[Need::Inspect, Need::Read];
@@ -33,6 +36,7 @@ pub const TO_OPEN_FILES: &[Need] = &[Need::Inspect, Need::Read, Need::MapFiles];
 pub const TO_SAMPLE_OFF_CPU: &[Need] = &[Need::Inspect, Need::Read, Need::KernelStacks];
 pub const TO_SIGNAL: &[Need] = &[Need::Signal];
 pub const TO_USE_PROC_CONNECTOR: &[Need] = &[Need::ProcConnector];
+pub const TO_RUN_A_WORKER: &[Need] = &[Need::SetUid, Need::SetGid, Need::Signal];
 /// The main thread starts a broker thread for each new worker, so it must keep what those inherit.
 const OF_MAIN_THREAD: &[&[Need]] = &[TO_OPEN_FILES, TO_SIGNAL, TO_USE_PROC_CONNECTOR];
 
@@ -47,6 +51,8 @@ impl Need {
             Self::KernelStacks => &[Set::SYS_ADMIN],
             Self::Signal => &[Set::KILL],
             Self::ProcConnector => &[Set::NET_ADMIN],
+            Self::SetUid => &[Set::SETUID],
+            Self::SetGid => &[Set::SETGID],
         };
         choices.iter().copied().find(|&choice| permitted.contains(choice))
     }
@@ -80,9 +86,25 @@ pub fn confine(needs: &[Need]) -> io::Result<()> {
 
 /// Starts a thread that is confined before it does anything.
 pub fn spawn(needs: &'static [Need], job: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    spawn_after(|| confine(needs), job)
+}
+
+/// Starts a thread of root's that has no capability, and opens files as `owner`.
+pub fn spawn_with_files_of(owner: Uid, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    let confine = move || {
+        setfsuid(owner);
+        keep(&[], &[])
+    };
+    spawn_after(confine, job)
+}
+
+fn spawn_after(
+    confine: impl FnOnce() -> io::Result<()> + Send + 'static,
+    job: impl FnOnce() + Send + 'static,
+) -> io::Result<()> {
     let (sender, outcome) = sync_channel(1);
     std::thread::Builder::new().spawn(move || {
-        let confined = confine(needs);
+        let confined = confine();
         let may_go_on = confined.is_ok();
         if sender.send(confined).is_ok() && may_go_on {
             job();

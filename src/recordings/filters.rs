@@ -19,6 +19,7 @@ pub fn filter(options: &cli::Filters) -> Result<Filter, Diagnostic> {
         focus: options.focus.clone(),
         from: options.from,
         to: options.to,
+        labels: options.labels.clone(),
     };
     if filter.to.is_some_and(|to| to <= filter.from.unwrap_or_default()) {
         return Err(Diagnostic::new(Code::FilterUnmatched, "--to must be later than --from")
@@ -77,7 +78,10 @@ fn never_met(profile: &Profile, criterion: Criterion) -> Diagnostic {
     let (code, typed) = match criterion {
         Criterion::Module(name) => (Code::ModuleUnknown, name),
         Criterion::Thread(name) | Criterion::Focus(name) => (Code::FilterUnmatched, name),
-        Criterion::Pids(_) | Criterion::Time(..) => (Code::FilterUnmatched, ""),
+        Criterion::Labels([first, ..]) => (Code::FilterUnmatched, &*first.to_string()),
+        Criterion::Pids(_) | Criterion::Time(..) | Criterion::Labels(_) => {
+            (Code::FilterUnmatched, "")
+        }
     };
     let start = |name: &str| name.chars().take(COMPARED_CHARACTERS).collect::<String>();
     let mut known: Vec<_> = criterion.alternatives(profile).iter().map(|it| start(it)).collect();

@@ -1,14 +1,16 @@
-//! Opens and reads a recording, on its own or inside a bundle.
+//! Opens and reads a recording, on its own or inside a bundle, or a range of time in a store.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use safeprof_protocol::{Code, Diagnostic};
-use safeprof_recording::{Profile, ReadError, Symbolizer};
+use safeprof_recording::{Builder, Profile, ReadError, Symbolizer};
 
 use super::archive;
-use crate::console::Progress;
+use crate::console::{self, Progress};
+use crate::store::{Folder, Found, Query, Receiver, describe_range, read_merged};
 
 /// The first bytes of files that are mistaken for recordings, each with its explanation.
 const OTHER_KINDS: [(&[u8], &str); 5] = [
@@ -20,32 +22,143 @@ const OTHER_KINDS: [(&[u8], &str); 5] = [
 ];
 const HEAD_BYTES: u64 = 16;
 
-/// An open recording or bundle.
+/// An open recording, bundle or store.
 pub struct Input {
     pub path: PathBuf,
+    /// For a store, its directory.
     pub file: File,
+    pub store: Option<Folder>,
+}
+
+/// A profile, with the warnings on what it lacks.
+pub struct Contents {
+    pub profile: Profile,
+    pub flaws: Vec<Diagnostic>,
 }
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self, Diagnostic> {
-        let file = File::open(path).map_err(|error| unreadable(path, error.into()))?;
-        Ok(Self { path: path.into(), file })
+        let open = || {
+            let file = File::open(path)?;
+            let directory = file.metadata()?.is_dir().then(|| file.try_clone()).transpose()?;
+            Ok(Self { path: path.into(), file, store: directory.map(|it| Folder::new(path, it)) })
+        };
+        let input = open().map_err(|error| unreadable(path, error))?;
+        input.store.iter().try_for_each(Folder::check_marker)?;
+        Ok(input)
     }
 
     pub fn read(
         &self,
+        query: Query,
         progress: &Progress,
         symbolizer: Option<Symbolizer>,
-    ) -> Result<Profile, Diagnostic> {
-        let profile = self.bytes(progress).and_then(|bytes| {
-            let profile = match symbolizer {
-                Some(symbolizer) => Profile::read_with(bytes, symbolizer),
-                None => Profile::read(bytes),
-            };
-            profile.map_err(|error| self.unreadable(error))
-        });
+    ) -> Result<Contents, Diagnostic> {
+        let contents = match self.store.is_none() && query.range_ns == Query::ALL_TIME {
+            true => self.read_whole(progress, symbolizer),
+            false => self.read_range(&query, progress, symbolizer),
+        };
         progress.hide();
-        profile
+        contents
+    }
+
+    /// Passes on the chunks of a store or a recording, as those of one recording of the query's range.
+    pub fn merge(
+        &self,
+        query: &Query,
+        progress: &Progress,
+        receive: Receiver,
+    ) -> Result<Found, Diagnostic> {
+        if let Some(store) = &self.store {
+            return query.run(store, progress, receive);
+        }
+        let merged = read_merged(self.bytes(progress)?, query.range_ns.clone());
+        let (chunks, damaged_bytes) = merged.map_err(|error| self.unreadable(error))?;
+        let intervals = || chunks.iter().flat_map(|chunk| &chunk.intervals);
+        let Some((first, last)) = intervals().next().zip(intervals().next_back()) else {
+            let range = describe_range(&query.range_ns);
+            return Err(Diagnostic::new(
+                Code::RangeEmpty,
+                format!("{} has no data {range}", self.path.display()),
+            )
+            .cause("it was recorded at another time")
+            .fix("leave --since and --until out; --from and --to count from a recording's start"));
+        };
+        let range_ns = first.start_ns..last.end_ns();
+        receive(chunks).map_err(|error| self.unreadable(error))?;
+        Ok(Found { range_ns, damaged_bytes, flaws: Vec::from_iter(self.damage(damaged_bytes)) })
+    }
+
+    /// Visits a recording, or each readable segment of a store that reaches into the range.
+    pub fn for_each_part(
+        &self,
+        range_ns: Option<Range<u64>>,
+        progress: &Progress,
+        visit: &mut dyn FnMut(&Profile) -> Result<(), Diagnostic>,
+    ) -> Result<(), Diagnostic> {
+        let query = Query::of(range_ns);
+        let Some(store) = &self.store else {
+            let Contents { profile, flaws } = self.read(query, progress, None)?;
+            flaws.iter().for_each(console::diagnose);
+            return visit(&profile);
+        };
+        let all = store.segments().map_err(|error| self.unreadable(error.into()))?;
+        let names: Vec<_> = all.iter().filter(|it| it.overlaps(&query.range_ns)).collect();
+        for &&name in &names {
+            progress.stage(name.to_string());
+            let read = || {
+                Profile::from_chunks(
+                    read_merged(store.open_segment(name)?, query.range_ns.clone())?.0,
+                )
+            };
+            match read() {
+                Ok(profile) => visit(&profile)?,
+                Err(error) => console::diagnose(
+                    &Diagnostic::new(Code::RecordingDamaged, format!("{name} is left out"))
+                        .cause(error),
+                ),
+            }
+        }
+        if names.is_empty() { Err(query.explain_no_data(store, &all)) } else { Ok(()) }
+    }
+
+    fn read_whole(
+        &self,
+        progress: &Progress,
+        symbolizer: Option<Symbolizer>,
+    ) -> Result<Contents, Diagnostic> {
+        let bytes = self.bytes(progress)?;
+        let profile = match symbolizer {
+            Some(symbolizer) => Profile::read_with(bytes, symbolizer),
+            None => Profile::read(bytes),
+        };
+        let profile = profile.map_err(|error| self.unreadable(error))?;
+        let message = format!("{} is incomplete: it has no end mark", self.path.display());
+        let unfinished =
+            (!profile.complete).then(|| Diagnostic::new(Code::RecordingIncomplete, message));
+        let flaws = unfinished.into_iter().chain(self.damage(profile.damaged_bytes)).collect();
+        Ok(Contents { profile, flaws })
+    }
+
+    fn read_range(
+        &self,
+        query: &Query,
+        progress: &Progress,
+        symbolizer: Option<Symbolizer>,
+    ) -> Result<Contents, Diagnostic> {
+        let mut builder = Builder::new().map_err(|error| self.unreadable(error))?;
+        let add = &mut |chunks: Vec<_>| chunks.into_iter().try_for_each(|chunk| builder.add(chunk));
+        let Found { range_ns, damaged_bytes, flaws } = self.merge(query, progress, add)?;
+        let named = symbolizer.map(|symbolizer| builder.add_late_lines(symbolizer)).transpose();
+        let mut profile =
+            named.and_then(|_| builder.finish()).map_err(|error| self.unreadable(error))?;
+        profile.damaged_bytes = damaged_bytes;
+        for description in
+            profile.start.iter_mut().map(|it| &mut it.target).chain(&mut profile.command)
+        {
+            *description = format!("{description} {}", describe_range(&range_ns));
+        }
+        Ok(Contents { profile, flaws })
     }
 
     /// Returns a reader for the recording, from the file's current position.
@@ -69,14 +182,6 @@ impl Input {
         })
     }
 
-    /// The warnings for a recording that is incomplete or damaged.
-    pub fn flaws(&self, profile: &Profile) -> Vec<Diagnostic> {
-        let message = format!("{} is incomplete: it has no end mark", self.path.display());
-        let unfinished = Diagnostic::new(Code::RecordingIncomplete, message);
-        let unfinished = (!profile.complete).then_some(unfinished);
-        unfinished.into_iter().chain(self.damage(profile.damaged_bytes)).collect()
-    }
-
     pub fn damage(&self, damaged_bytes: u64) -> Option<Diagnostic> {
         let message = format!("{damaged_bytes} bytes of {} were skipped", self.path.display());
         (damaged_bytes > 0).then(|| Diagnostic::new(Code::RecordingDamaged, message))
@@ -94,6 +199,8 @@ fn unreadable(path: &Path, error: ReadError) -> Diagnostic {
         ReadError::PerfData => diagnostic(Code::NotARecording).fix("read it with perf report"),
         ReadError::Empty | ReadError::NotARecording => diagnostic(Code::NotARecording),
         ReadError::NewerVersion(_) => diagnostic(Code::RecordingTooNew),
-        ReadError::TooLarge | ReadError::Io(_) => diagnostic(Code::RecordingUnreadable),
+        ReadError::TooLarge | ReadError::Damaged | ReadError::Io(_) => {
+            diagnostic(Code::RecordingUnreadable)
+        }
     }
 }

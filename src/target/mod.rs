@@ -10,6 +10,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::fs::AtFlags;
+use rustix::io::Errno;
 use safeprof_policy::TargetKind;
 use safeprof_procfs::{self as procfs, Fields, Process};
 use safeprof_protocol::broker::Sighting;
@@ -25,11 +27,13 @@ use crate::launch::Parked;
 use crate::shell;
 
 /// A target as the user names it.
+#[derive(Clone, PartialEq)]
 pub enum Selector {
     Command { words: Vec<OsString>, in_new_cgroup: bool },
     Processes(Vec<TaskId>),
     Cgroup(PathBuf),
     Container(String),
+    Unit(String),
     System,
 }
 
@@ -87,6 +91,9 @@ impl Target {
                     is_container: true,
                     ..Self::in_cgroup(&path, &format!("container {name}"))?
                 })
+            }
+            Selector::Unit(name) => {
+                Self::in_cgroup(&cgroups::of_unit(name)?, &format!("unit {name}"))
             }
             Selector::System => {
                 Ok(Self::new(TargetKind::System, control::Target::System, "the whole system"))
@@ -192,6 +199,14 @@ impl Target {
             true => process_tree.may_include(id),
             false => process_tree.owners().any(|uid| uid == 0) && process_tree.descends(id),
         }
+    }
+
+    /// Whether the target's cgroup has been removed, even if another has taken its name.
+    pub fn cgroup_is_gone(&self) -> bool {
+        self.cgroup.as_ref().is_some_and(|(directory, _)| {
+            let procs = rustix::fs::statat(directory, "cgroup.procs", AtFlags::empty());
+            procs.is_err_and(|errno| errno == Errno::NOENT)
+        })
     }
 
     pub fn attached_processes_have_ended(&self) -> bool {

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use rustix::process::Uid;
 use safeprof_policy::lease::LeaseRequest;
 use safeprof_policy::method::Load;
-use safeprof_policy::{Analyses, Analysis, Budget, Event, Method, Request, TargetKind};
+use safeprof_policy::{Analyses, Analysis, Budget, Event, Method, Request, Segments, TargetKind};
 use safeprof_protocol::control::{Command, Notice, Target};
 use safeprof_protocol::{Channel, ChannelError, TaskId, socket_pair};
 
@@ -97,7 +97,11 @@ impl FalseFrontEnd {
                         Command::NoMoreThreads
                     }
                 }
-                _ => Command::Ack { back_off: random.bool(), sharers: extreme(random) },
+                _ => Command::Ack {
+                    back_off: random.bool(),
+                    sharers: extreme(random),
+                    helpers: Duration::new(u64::MAX >> random.u32(..64), 0),
+                },
             };
             let brings_file = matches!(command, Command::AddProbe { .. }) || random.u8(..40) == 0;
             self.send(&command, &[file.as_fd()][..brings_file.into()]);
@@ -113,6 +117,9 @@ pub fn id(task: u32) -> TaskId {
 
 pub fn usual_request() -> Request {
     Request {
+        segments: random.bool().then(|| {
+            Segments::new(Duration::from_nanos(random.u64(..)), (random.u64(..), 0), random.bool())
+        }),
         target: TargetKind::Processes,
         method: None,
         load: Load::default(),

@@ -50,7 +50,8 @@ fn tables() -> Batch {
         frame,
         lines: vec![Line { function: 0, file, line: frame, ..Line::default() }],
     };
-    let thread = |pid| Thread { pid, tid: pid, process_name: server, thread_name: server };
+    let thread =
+        |pid| Thread { pid, tid: pid, process_name: server, thread_name: server, labels: 0 };
     Batch {
         first_string: 1,
         strings: names.chain(["/src/server.c".into(), "server".into()]).collect(),

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashMap;
 use safeprof_protocol::off_cpu::Wait;
 
+use crate::limits::Limits;
 use crate::output::ThreadStack;
 
 /// The most recent stacks of one thread: of any sample, while blocked, and at a context switch.
@@ -22,8 +23,8 @@ pub struct Waits {
 }
 
 impl Waits {
-    pub fn new(max_threads: usize) -> Self {
-        Self { by_thread: FxHashMap::default(), max_threads }
+    pub fn new(limits: Limits) -> Self {
+        Self { by_thread: FxHashMap::default(), max_threads: limits.task_entries / 4 }
     }
 
     pub fn note_sample(&mut self, tid: u32, thread_stack: ThreadStack) {

@@ -147,7 +147,10 @@ impl Drain {
                 self.insert(time_ns, Item::Record(Record::Lost(0)))
             }
             WorkerCommand::Finish => self.end(End::Finish),
-            WorkerCommand::Setup(_) | WorkerCommand::Name { .. } | WorkerCommand::KernelSymbols => {
+            WorkerCommand::Setup(_)
+            | WorkerCommand::Name { .. }
+            | WorkerCommand::Seal
+            | WorkerCommand::KernelSymbols => {
                 return Err(Failure::UnexpectedOrder);
             }
         }

@@ -117,8 +117,9 @@ fn sample(mut fields: Fields<'_>, source: Source) -> Option<Record<'_>> {
         }
         Source::Counter(counter) => Cause::Counter { measure: measure(counter)?, count },
     };
-    let head =
-        SampleHead { task, time_ns, user, stack_is_cut: copied_bytes == reserved_bytes, cause };
+    let cgroup = fields.u64().filter(|_| source == Source::Cpu).unwrap_or(0);
+    let stack_is_cut = copied_bytes == reserved_bytes;
+    let head = SampleHead { task, time_ns, user, stack_is_cut, cause, cgroup };
     Some(Record::Sample(Sample { head, callchain, stack }))
 }
 

@@ -16,6 +16,15 @@ impl Elf {
         self.section(name).or_else(|| self.section(&name.replacen(".debug", ".zdebug", 1)))
     }
 
+    /// An estimate of the unpacked size of `.debug_info`, which is 0 if there is none.
+    pub fn dwarf_bytes(&self) -> u64 {
+        const USUAL_RATIO: u64 = 3;
+        self.debug_section(".debug_info").map_or(0, |section| {
+            let is_packed = section.is_compressed || section.name.starts_with(b".zdebug");
+            section.size.saturating_mul(if is_packed { USUAL_RATIO } else { 1 })
+        })
+    }
+
     /// Decompresses a section's raw `bytes`, if they are compressed.
     pub fn unpack<'a>(&self, section: &Section, bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {
         let packed = match (section.is_compressed, self.word) {

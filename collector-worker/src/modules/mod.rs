@@ -11,10 +11,11 @@ use rustc_hash::FxHashMap;
 use safeprof_protocol::broker::Unavailable;
 
 use self::image::Image;
-pub use self::module::{Module, SourceFrame, State};
+pub use self::module::{Module, SourceFrame, State, Usage};
 use crate::broker::Broker;
 use crate::elf::Elf;
 use crate::event::{FileId, Region};
+use crate::heartbeat;
 use crate::limits::Limits;
 use crate::pacing::Pacing;
 
@@ -22,6 +23,8 @@ use crate::pacing::Pacing;
 const RETRY_INTERVAL_NS: u64 = 2_000_000_000;
 /// A module that has been unused for this long may be unloaded to make room for another.
 const IDLE_NS: u64 = 2_000_000_000;
+/// At the end of a segment, a module that has been unused for this long is closed in any case.
+const LONG_IDLE_NS: u64 = 300_000_000_000;
 const LOAD_TIME_PER_MEGABYTE: Duration = Duration::from_millis(2);
 const VDSO: &[u8] = b"[vdso]";
 const VDSO_32: &[u8] = b"[vdso32]";
@@ -114,6 +117,23 @@ impl Modules {
 
     pub fn get(&mut self, id: ModuleId) -> Option<&mut Module> {
         self.all.get_mut(&id)
+    }
+
+    /// Ends a segment. Returns what it has used of each module, the hottest last, and closes the
+    /// files that have long been idle, since an open file keeps its mount and its disk space.
+    pub fn start_over(&mut self) -> Vec<(ModuleId, Usage)> {
+        let idle_since_ns = heartbeat::now_ns().saturating_sub(LONG_IDLE_NS);
+        let mut used = Vec::new();
+        for (&id, module) in &mut self.all {
+            let usage = module.start_over();
+            used.extend((!usage.frames.is_empty()).then_some((id, usage)));
+            if module.descriptors() > 0 && module.last_used_ns < idle_since_ns {
+                self.descriptors = self.descriptors.saturating_sub(module.descriptors());
+                module.state = State::Closed;
+            }
+        }
+        used.sort_unstable_by_key(|(_, usage)| usage.hits);
+        used
     }
 
     pub fn into_hottest_first(self) -> Vec<Module> {

@@ -47,6 +47,8 @@ pub struct Module {
     /// The reason why it was last evicted, which is the error to report if it cannot be reopened.
     pub closed_for: Option<Unavailable>,
     pub usage: Usage,
+    /// The outcome of an earlier segment's search for DWARF, if that gave no lines.
+    pub without_sources: Option<Result<(), Unavailable>>,
     stamp: Option<Stamp>,
     has_reported_problem: bool,
 }
@@ -83,6 +85,7 @@ impl Module {
             last_used_ns,
             closed_for,
             usage,
+            without_sources: None,
             stamp: None,
             has_reported_problem: false,
         }
@@ -90,6 +93,12 @@ impl Module {
 
     pub fn image(&mut self) -> Option<&mut Image> {
         if let State::Loaded(image) = &mut self.state { Some(image) } else { None }
+    }
+
+    /// Returns its use in the segment that ends. The next one has its problems reported anew.
+    pub fn start_over(&mut self) -> Usage {
+        self.has_reported_problem = false;
+        std::mem::take(&mut self.usage)
     }
 
     pub fn base_name(&self) -> &[u8] {

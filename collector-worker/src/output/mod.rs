@@ -3,8 +3,10 @@
 
 mod tables;
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use safeprof_protocol::broker::{Problem, Progress};
@@ -39,8 +41,9 @@ pub struct ThreadStack {
 /// The recording's writer: the file, the current batch and the sample counts.
 pub struct Output {
     pub tables: Tables,
-    file: File,
-    encoder: Encoder,
+    /// `None` until a segment has got its file.
+    file: Option<File>,
+    encoder: Rc<RefCell<Encoder>>,
     file_limit: u64,
     /// As of the last write. The front end appends too.
     file_size: u64,
@@ -55,24 +58,49 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(file: File, setup: &Setup, limits: Limits) -> io::Result<Self> {
-        Ok(Self {
-            tables: Tables::new(setup.generation, limits),
-            file_size: rustix::fs::fstat(&file).map_or(0, |file| file.st_size.cast_unsigned()),
-            file,
-            encoder: Encoder::new()?,
-            file_limit: setup.file_limit,
+    pub fn new(file: Option<File>, setup: &Setup, limits: Limits) -> io::Result<Self> {
+        let tables = Tables::new(setup.generation, limits);
+        let mut output =
+            Self::without_file(tables, Rc::new(Encoder::new()?.into()), setup.file_limit);
+        file.into_iter().for_each(|file| output.set_file(file));
+        Ok(output)
+    }
+
+    fn without_file(tables: Tables, encoder: Rc<RefCell<Encoder>>, file_limit: u64) -> Self {
+        Self {
+            tables,
+            file: None,
+            encoder,
+            file_limit,
+            file_size: 0,
             unwritten: Progress::default(),
             losses: Vec::new(),
             waiting_since: None,
             totals: Progress::default(),
             first_unwritten_frame: None,
             has_failed: false,
-        })
+        }
+    }
+
+    /// Returns the present segment's output, and becomes that of the next, which has no file yet.
+    pub fn next_segment(&mut self) -> Self {
+        let next =
+            Self::without_file(self.tables.anew(), Rc::clone(&self.encoder), self.file_limit);
+        let next = Self { totals: self.totals, losses: std::mem::take(&mut self.losses), ..next };
+        std::mem::replace(self, next)
+    }
+
+    pub fn has_file(&self) -> bool {
+        self.file.is_some()
+    }
+
+    pub fn set_file(&mut self, file: File) {
+        self.file_size = rustix::fs::fstat(&file).map_or(0, |file| file.st_size.cast_unsigned());
+        self.file = Some(file);
     }
 
     pub fn takes_samples(&self) -> bool {
-        self.first_unwritten_frame.is_none()
+        self.has_file() && self.first_unwritten_frame.is_none()
     }
 
     pub fn has_frame(&self, id: u32) -> bool {
@@ -176,7 +204,7 @@ impl Output {
     }
 
     pub fn takes_sources(&self) -> bool {
-        !self.has_failed && self.file_size + MIN_CHUNK_BYTES < self.file_limit
+        self.has_file() && !self.has_failed && self.file_size + MIN_CHUNK_BYTES < self.file_limit
     }
 
     /// Whether to write the pending source lines, so that each chunk fits in the file even
@@ -221,13 +249,15 @@ impl Output {
     }
 
     fn append(&mut self, chunk: &Chunk, limit: u64) -> Result<(), Problem> {
-        let written = self.encoder.encode(chunk).and_then(|bytes| {
-            self.file_size = rustix::fs::fstat(&self.file)?.st_size.cast_unsigned();
+        let mut file = self.file.as_ref().ok_or(Problem::FileFull)?;
+        let encoded = self.encoder.borrow_mut().encode(chunk);
+        let written = encoded.and_then(|bytes| {
+            self.file_size = rustix::fs::fstat(file)?.st_size.cast_unsigned();
             let fits = self.file_size + bytes.len() as u64 <= limit;
             if fits {
                 // This is a single `write`. A second follows only a short write, and returns the
                 // error.
-                heartbeat::with_grace_period(WRITE_GRACE, || self.file.write_all(&bytes))?;
+                heartbeat::with_grace_period(WRITE_GRACE, || file.write_all(&bytes))?;
                 self.file_size += bytes.len() as u64;
             }
             Ok(fits)

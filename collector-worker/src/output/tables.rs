@@ -29,7 +29,7 @@ pub struct Tables {
     /// The previous stack as pairs of a frame id and a stack id, outermost first. The next stack
     /// usually shares a prefix with it, which saves hash lookups.
     last_stack: Vec<(u32, u32)>,
-    threads: FxHashMap<(Task, TaskName, TaskName), u32>,
+    threads: FxHashMap<(Task, [TaskName; 2], u32), u32>,
     too_deep: Option<u32>,
     unwind_failed: Option<u32>,
     read_late: Option<u32>,
@@ -63,6 +63,11 @@ impl Tables {
             unknown: None,
             limits,
         }
+    }
+
+    /// Empty tables for another file of the same worker.
+    pub fn anew(&self) -> Self {
+        Self::new(self.batch.generation, self.limits)
     }
 
     pub fn string(&mut self, text: &str) -> u32 {
@@ -176,21 +181,22 @@ impl Tables {
         caller
     }
 
-    pub fn thread(&mut self, task: Task, process: TaskName, thread: TaskName) -> u32 {
-        if let Some(&id) = self.threads.get(&(task, process, thread)) {
+    /// `names` are the process's and the thread's, and `labels` is a string id or 0.
+    pub fn thread(&mut self, task: Task, names: [TaskName; 2], labels: u32) -> u32 {
+        if let Some(&id) = self.threads.get(&(task, names, labels)) {
             return id;
         }
         if self.threads.len() >= self.limits.interned_threads {
             self.threads.clear();
         }
-        let [process_name, thread_name] = [process, thread].map(|name| match name.as_bytes() {
+        let [process_name, thread_name] = names.map(|name| match name.as_bytes() {
             [] => self.string("[unknown]"),
             name => self.string(&String::from_utf8_lossy(name)),
         });
-        let entry = Thread { pid: task.pid, tid: task.tid, process_name, thread_name };
-        self.batch_bytes += 3 * NUMBER_BYTES;
+        let entry = Thread { pid: task.pid, tid: task.tid, process_name, thread_name, labels };
+        self.batch_bytes += 4 * NUMBER_BYTES;
         let id = append(&mut self.batch.threads, self.batch.first_thread, entry);
-        self.threads.insert((task, process, thread), id);
+        self.threads.insert((task, names, labels), id);
         id
     }
 

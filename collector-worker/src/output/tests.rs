@@ -11,7 +11,7 @@ use crate::fixtures::{FrontEnd, limits, seeded, setup};
 /// Adds samples that compress badly, and returns the totals.
 fn record(front_end: &mut FrontEnd, path: &Path, file_limit: u64) -> Progress {
     let file = File::options().append(true).create(true).open(path).unwrap();
-    let mut output = Output::new(file, &Setup { file_limit, ..setup() }, limits()).unwrap();
+    let mut output = Output::new(Some(file), &Setup { file_limit, ..setup() }, limits()).unwrap();
     for index in 0..50_000_u32 {
         if !output.takes_samples() {
             output.add_loss(LossCause::NotWritten, 1);

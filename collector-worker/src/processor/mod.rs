@@ -2,6 +2,7 @@
 //! and reports progress to the front end.
 
 mod samples;
+mod segments;
 
 use std::fs::File;
 use std::io;
@@ -13,10 +14,12 @@ use safeprof_protocol::broker::{FromWorker, Progress};
 use safeprof_protocol::worker::Setup;
 use safeprof_recording::records::LossCause;
 
+use self::segments::Rotation;
 use crate::analyses::{Disks, FaultTracker, Waits};
 use crate::broker::Broker;
 use crate::event::Gap;
 use crate::kernel::Kernel;
+use crate::labels::LabelCache;
 use crate::limits::Limits;
 use crate::modules::Modules;
 use crate::output::Output;
@@ -51,6 +54,11 @@ pub struct Processor {
     memory: FaultTracker,
     disks: Disks,
     output: Output,
+    /// `None` unless the recording is made of segments.
+    rotation: Option<Rotation>,
+    labels: LabelCache,
+    /// What the runtimes counted in earlier segments.
+    earlier_counts: Progress,
     limits: Limits,
     last_sent: Progress,
     last_periodic_work: Instant,
@@ -71,10 +79,13 @@ impl Processor {
             tasks: Tasks::new(parked, limits.task_entries),
             modules,
             stacks: Stacks::new(kernel, limits),
-            waits: Waits::new(limits.task_entries / 4),
+            waits: Waits::new(limits),
             memory: FaultTracker::new(limits.sites),
             disks: Disks::default(),
-            output: Output::new(recording, &setup, limits)?,
+            output: Output::new(setup.segments.is_none().then_some(recording), &setup, limits)?,
+            rotation: setup.segments.map(|segments| Rotation::new(segments, setup.budget)),
+            labels: LabelCache::default(),
+            earlier_counts: Progress::default(),
             limits,
             last_sent: Progress::default(),
             last_periodic_work: Instant::now(),
@@ -101,9 +112,18 @@ impl Processor {
     fn handle(&mut self, event: Event) {
         heartbeat::beat();
         match event {
-            Event::Sample(sample) => self.record(&sample),
-            Event::OffCpu(off_cpu) => self.record_off_cpu(off_cpu),
-            Event::Request(request) => self.disks.note(request),
+            Event::Sample(sample) => {
+                self.enter_segment(sample.head.time_ns);
+                self.record(&sample);
+            }
+            Event::OffCpu(off_cpu) => {
+                self.enter_segment(off_cpu.time_ns);
+                self.record_off_cpu(off_cpu);
+            }
+            Event::Request(request) => {
+                self.enter_segment(request.time_ns);
+                self.disks.note(request);
+            }
             Event::Change { time_ns, change } => {
                 if let Some(pid) = change.ends_a_program() {
                     self.stacks.runtimes.forget(pid, &mut self.broker, &mut self.output.tables);
@@ -133,7 +153,9 @@ impl Processor {
         if has_periodic_work {
             until_next
         } else {
-            until_next.max(self.output.time_until_batch_is_old())
+            let for_segments =
+                self.rotation.as_ref().map_or(Duration::MAX, Rotation::time_until_work);
+            until_next.max(self.output.time_until_batch_is_old().min(for_segments))
         }
     }
 
@@ -144,6 +166,7 @@ impl Processor {
         if self.output.time_until_batch_is_old().is_zero() {
             self.output.flush(&mut self.broker);
         }
+        self.tend_segments();
         self.send_updates();
         self.broker.send_unsent();
     }
@@ -152,6 +175,7 @@ impl Processor {
         let mut progress = self.output.progress(self.queue.waiting_samples());
         progress.forks = self.tasks.forks;
         self.stacks.runtimes.each().for_each(|runtime| runtime.add_counts(&mut progress));
+        let progress = progress.plus(&self.earlier_counts);
         if std::mem::replace(&mut self.last_sent, progress) != progress {
             self.broker.notify(FromWorker::Progress(progress));
         }
@@ -164,18 +188,26 @@ impl Processor {
         }
     }
 
-    fn finish(mut self, end: End, gap: Gap) -> Progress {
-        self.handle(Event::Gap(gap));
+    /// Writes all that is pending. `names_code` has the runtimes name their last frames first.
+    fn write_the_rest(&mut self, names_code: bool) {
         self.memory.flush(&mut self.output);
         self.output.add_latencies(self.disks.take_due(u64::MAX));
         self.output.flush(&mut self.broker);
-        if end == End::Finish && self.output.takes_samples() {
+        if names_code && self.output.takes_samples() {
             for runtime in self.stacks.runtimes.each() {
                 runtime.finish(&mut self.broker, &mut self.output.tables);
             }
             if self.output.tables.batch_bytes() > 0 {
                 self.output.flush_sources(&mut self.broker);
             }
+        }
+    }
+
+    fn finish(mut self, end: End, gap: Gap) -> Progress {
+        self.handle(Event::Gap(gap));
+        match (end, &self.rotation) {
+            (End::Finish, Some(_)) => self.finish_last_segment(),
+            _ => self.write_the_rest(end == End::Finish),
         }
         self.send_updates();
         let Self { queue, mut broker, tasks, modules, stacks, mut output, limits, .. } = self;

@@ -62,7 +62,8 @@ impl Processor {
             return;
         }
         let (user, cause) = (UserState::Absent, Cause::Switch);
-        let head = SampleHead { task, time_ns: off_cpu.time_ns, user, stack_is_cut: true, cause };
+        let time_ns = off_cpu.time_ns;
+        let head = SampleHead { task, time_ns, user, stack_is_cut: true, cause, cgroup: 0 };
         let bare = Sample { head, callchain: &[], stack: &[] };
         let thread_stack = match &off_cpu.place {
             Place::Blocked(blocked) => Some(self.locate_blocked(bare, blocked)),
@@ -119,14 +120,19 @@ impl Processor {
     }
 
     fn walk(&mut self, sample: &Sample, inner: &[String]) -> (ThreadStack, Ending) {
-        let SampleHead { task, time_ns, .. } = sample.head;
+        let SampleHead { task, time_ns, cgroup, .. } = sample.head;
         let Self { tasks, modules, broker, output, .. } = self;
         let (process, tables) = (tasks.sampled(task, time_ns, modules, broker), &mut output.tables);
         if std::mem::take(&mut process.has_new_program) {
             self.stacks.runtimes.forget(task.pid, broker, tables);
         }
         let thread_name = process.thread_name(task.tid).or(process.name).unwrap_or_default();
-        let thread = tables.thread(task, process.name.unwrap_or(thread_name), thread_name);
+        let labels = match self.rotation {
+            Some(_) => self.labels.of(task.pid, cgroup, broker, tables),
+            None => 0,
+        };
+        let thread =
+            tables.thread(task, [process.name.unwrap_or(thread_name), thread_name], labels);
         let (stack, ending) =
             self.stacks.walk(sample, inner, WalkContext { process, modules, broker, tables });
         if self.stacks.runtimes.each().any(|runtime| runtime.reads_memory()) {

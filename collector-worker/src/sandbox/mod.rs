@@ -62,6 +62,8 @@ pub fn restrict() -> Result<Restricted, Error> {
     drop_capabilities()?;
     refuse_root()?;
     set_limits()?;
+    // The keys of hash maps come from `getrandom` at their first use, which the filter forbids.
+    let _ = std::hash::RandomState::new();
     libc_setup::apply().map_err(Error::Libc)?;
     Ok(Restricted { landlock: deny_all_with_landlock()? })
 }

@@ -1,5 +1,5 @@
-//! Adds source files, lines and inlined frames from DWARF, after sampling has ended and the samples
-//! are written.
+//! Adds source files, lines and inlined frames from DWARF, once the samples of a recording or
+//! of a segment are written.
 
 mod declarations;
 mod dwarf;
@@ -17,7 +17,7 @@ use crate::broker::Broker;
 use crate::elf::{self, Contents, Elf};
 use crate::heartbeat;
 use crate::limits::Limits;
-use crate::modules::{Module, SourceFrame, State};
+use crate::modules::{Module, SourceFrame, State, Usage};
 use crate::output::{Output, Tables};
 use crate::queue::Queue;
 
@@ -25,7 +25,11 @@ const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// The watchdog's extra grace. The time limit is checked between lookups, and one can take a while.
 const OVERRUN: Duration = Duration::from_secs(3);
 
-/// The final pass over all modules, which looks up and writes the source lines of their frames.
+/// DWARF is loaded in one step, which must stay well within the controller's allowance.
+const MAX_DWARF_BYTES_WHILE_SAMPLING: u64 = 4 << 20;
+const TIME_LIMIT_WHILE_SAMPLING: Duration = Duration::from_secs(1);
+
+/// The work of looking up and writing the source lines of frames.
 pub struct Job<'a> {
     pub output: &'a mut Output,
     pub broker: &'a mut Broker,
@@ -34,6 +38,7 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// The final pass over all modules.
     pub fn run(mut self, mut modules: Vec<Module>) {
         for module in &mut modules {
             module.usage.frames.retain(|frame| self.output.has_frame(frame.id));
@@ -48,7 +53,8 @@ impl Job<'_> {
                     return;
                 }
                 let Some(file) = self.file_with_dwarf(&mut module, file) else { continue };
-                if let Err(why) = self.add_module(&mut module, &file, deadline) {
+                let usage = std::mem::take(&mut module.usage);
+                if let Err(why) = self.add_module(&module, usage, &file, deadline) {
                     self.broker.report_problem(Problem::NoSources { path: module.path, why });
                 }
                 if self.output.tables.batch_bytes() > 0 && !self.output.flush_sources(self.broker) {
@@ -56,6 +62,37 @@ impl Job<'_> {
                 }
             }
         });
+    }
+
+    /// Adds the lines of one loaded module to a segment, unless its DWARF is too large for that.
+    pub fn run_while_sampling(mut self, module: &mut Module, mut usage: Usage) {
+        usage.frames.retain(|frame| self.output.has_frame(frame.id));
+        if !self.output.takes_sources() || module.was_rewritten() {
+            return;
+        }
+        let outcome = module.without_sources.unwrap_or_else(|| self.add_if_small(module, usage));
+        if let Err(why) = outcome {
+            self.broker.report_problem(Problem::NoSources { path: module.path.clone(), why });
+        }
+        if self.output.tables.batch_bytes() > 0 {
+            self.output.flush_sources(self.broker);
+        }
+    }
+
+    fn add_if_small(&mut self, module: &mut Module, usage: Usage) -> elf::Result<()> {
+        let State::Loaded(image) = &module.state else { return Ok(()) };
+        let own = Some(&image.file).filter(|file| file.has_dwarf());
+        let separate =
+            own.is_none().then(|| module.debug_file(&image.file, self.limits, self.broker));
+        match own.or(separate.as_ref().and_then(Option::as_ref)).map(|it| (it, it.dwarf_bytes())) {
+            None | Some((_, 0)) => *module.without_sources.insert(Ok(())),
+            Some((_, MAX_DWARF_BYTES_WHILE_SAMPLING..)) => {
+                *module.without_sources.insert(Err(Unavailable::TooCostly))
+            }
+            Some((file, _)) => heartbeat::with_grace_period(OVERRUN, || {
+                self.add_module(module, usage, file, Instant::now() + TIME_LIMIT_WHILE_SAMPLING)
+            }),
+        }
     }
 
     fn file_with_dwarf(&mut self, module: &mut Module, held: Option<Elf>) -> Option<Elf> {
@@ -70,18 +107,19 @@ impl Job<'_> {
 
     fn add_module(
         &mut self,
-        module: &mut Module,
+        module: &Module,
+        mut usage: Usage,
         file: &Elf,
         deadline: Instant,
     ) -> elf::Result<()> {
         let check_time =
             || if Instant::now() < deadline { Ok(()) } else { Err(Unavailable::TimedOut) };
         check_time()?;
-        module.usage.frames.sort_unstable_by_key(|frame| frame.address);
+        usage.frames.sort_unstable_by_key(|frame| frame.address);
         let (output, broker) = (&mut *self.output, RefCell::new(&mut *self.broker));
         let find = &mut |part, attempt| module.debug_part(part, attempt, &mut broker.borrow_mut());
         DebugInfo::with(file, find, self.limits, |info| {
-            for &frame in &module.usage.frames {
+            for &frame in &usage.frames {
                 check_time()?;
                 // addr2line keeps what it has parsed, so check that memory is left.
                 file.check_memory(1)?;
@@ -93,7 +131,7 @@ impl Job<'_> {
                     return Ok(());
                 }
             }
-            if module.usage.has_unlisted_frames { Err(Unavailable::TooLarge) } else { Ok(()) }
+            if usage.has_unlisted_frames { Err(Unavailable::TooLarge) } else { Ok(()) }
         })
     }
 }

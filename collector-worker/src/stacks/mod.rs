@@ -44,6 +44,12 @@ impl Stacks {
         }
     }
 
+    /// Forgets every id of the recording.
+    pub fn start_over(&mut self, limits: Limits) {
+        self.kernel.start_over();
+        (self.sites, self.runtimes) = (Sites::new(limits), Runtimes::new(limits));
+    }
+
     /// Returns the id of the sample's stack, and how the walk ended. `inner` names kernel frames to
     /// add at the innermost end, as an off-CPU sample has them.
     pub fn walk(

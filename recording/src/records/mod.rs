@@ -4,10 +4,14 @@
 //! Times are `CLOCK_MONOTONIC`. Ids start at 1, and 0 means "none".
 
 mod analyses;
+mod summary;
+
+use std::ops::Range;
 
 use prost::{Enumeration, Message};
 
 pub use self::analyses::{Count, Disk, Event, Latencies, Measure, Probe, Resident, Traffic};
+pub use self::summary::{Share, Summary};
 
 /// A group of records that is written at once. The front end and the worker append chunks to the
 /// same file.
@@ -31,6 +35,8 @@ pub struct Chunk {
     pub namespace_pids: Vec<NamespacePid>,
     #[prost(message, optional, tag = "9")]
     pub readings: Option<Readings>,
+    #[prost(message, optional, tag = "10")]
+    pub summary: Option<Summary>,
 }
 
 /// The records without stacks that the analyses other than CPU time produce.
@@ -129,6 +135,12 @@ pub struct Start {
     /// text.
     #[prost(bool, tag = "21")]
     pub is_launched: bool,
+    /// The Unix time at `time_ns`. If it is 0, `unix_time_s` applies.
+    #[prost(uint64, tag = "22")]
+    pub unix_time_ns: u64,
+    /// The [`crate::Labels`] of every thread that is defined after this record.
+    #[prost(string, tag = "23")]
+    pub labels: String,
 }
 
 /// One step of the overhead controller: how long sampling was on, and what it cost. Intervals
@@ -174,6 +186,15 @@ pub struct Timing {
 }
 
 impl Start {
+    /// Converts a time in this recording to Unix time.
+    pub fn to_unix_ns(&self, time_ns: u64) -> u64 {
+        let start_ns = match self.unix_time_ns {
+            0 => self.unix_time_s.saturating_mul(1_000_000_000),
+            exact => exact,
+        };
+        start_ns.saturating_add(time_ns).saturating_sub(self.time_ns)
+    }
+
     pub fn method(&self) -> &str {
         match (self.method.as_str(), self.scope.as_str()) {
             ("", "system") => "cgroup",
@@ -184,6 +205,32 @@ impl Start {
 }
 
 impl Interval {
+    pub fn end_ns(&self) -> u64 {
+        self.start_ns.saturating_add(self.length_ns)
+    }
+
+    /// The part that lies in a range of time, with its share of each sum.
+    pub fn within(&self, range_ns: &Range<u64>) -> Option<Self> {
+        let start_ns = self.start_ns.max(range_ns.start);
+        let length_ns =
+            self.end_ns().min(range_ns.end).checked_sub(start_ns).filter(|&it| it > 0)?;
+        let part = |sum: u64| {
+            (u128::from(sum) * u128::from(length_ns) / u128::from(self.length_ns)) as u64
+        };
+        let timing = |it: Timing| Timing { sampling_ns: part(it.sampling_ns), ..it };
+        Some(Self {
+            start_ns,
+            length_ns,
+            sampling_ns: part(self.sampling_ns),
+            target_cpu_ns: part(self.target_cpu_ns),
+            kernel_cost_ns: part(self.kernel_cost_ns),
+            own_cost_ns: part(self.own_cost_ns),
+            others_cost_ns: part(self.others_cost_ns),
+            analysis_events: self.analysis_events.map(timing),
+            ..*self
+        })
+    }
+
     /// The interval as it applies to the events of analyses other than `cpu`.
     #[must_use]
     pub fn of_analysis_events(&self) -> Self {
@@ -207,6 +254,8 @@ pub enum Activity {
     Delayed = 2,
     /// A watchdog had stopped sampling. No sample accounts for this time.
     Paused = 3,
+    /// A segment that a query of a store left unread. All samples are weighted to cover it.
+    Skipped = 4,
 }
 
 /// An error, a warning or a note that `collect` printed.
@@ -367,6 +416,26 @@ pub struct Batch {
     pub events: Vec<Event>,
 }
 
+impl Batch {
+    /// Each sample's time in microseconds, its thread and its stack.
+    pub fn samples(&self) -> impl Iterator<Item = (u64, u32, u32)> {
+        let times = self.sample_time_steps_us.iter().scan(0_u64, |time_us, &step_us| {
+            *time_us = time_us.saturating_add_signed(step_us);
+            Some(*time_us)
+        });
+        let places = self.sample_threads.iter().zip(&self.sample_stacks);
+        times.zip(places).map(|(time_us, (&thread, &stack))| (time_us, thread, stack))
+    }
+
+    pub fn set_samples(&mut self, samples: &[(u64, u32, u32)]) {
+        let steps = samples.iter().scan(0, |last_us, &(time_us, ..)| {
+            Some(time_us.wrapping_sub(std::mem::replace(last_us, time_us)).cast_signed())
+        });
+        self.sample_time_steps_us = steps.collect();
+        (self.sample_threads, self.sample_stacks) = samples.iter().map(|it| (it.1, it.2)).unzip();
+    }
+}
+
 /// An executable or a shared library that frames refer to.
 #[derive(Clone, PartialEq, Message)]
 pub struct Module {
@@ -439,6 +508,9 @@ pub struct Thread {
     pub process_name: u32,
     #[prost(uint32, tag = "4")]
     pub thread_name: u32,
+    /// The string id of its [`crate::Labels`], or 0.
+    #[prost(uint32, tag = "5")]
+    pub labels: u32,
 }
 
 /// The source lines of a frame. Most are written after the samples, once sampling has ended.
@@ -452,7 +524,7 @@ pub struct Source {
 }
 
 /// A function and a source line: one level of inlining in a [`Source`].
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Message)]
 pub struct Line {
     /// The function's name. If the outermost line has none, the frame's name applies.
     #[prost(uint32, tag = "1")]

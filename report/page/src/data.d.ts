@@ -14,6 +14,14 @@ interface Data {
   series: Series[];
 }
 
+/** The timeline of a store, as `report/src/html/overview.rs` writes it. */
+interface Overview {
+  from_s: number;
+  to_s: number;
+  recorded: number[];
+  lanes: { service: string; cpu_s: number; mean: number[]; peak: number[] }[];
+}
+
 /** A function, or a process at the root of the call tree. */
 interface Func {
   name: string;
@@ -165,5 +173,5 @@ interface Calls {
   per_call_s: number | null;
 }
 
-/** A range of time, in seconds since the start. */
+/** A range of time, in seconds since the start, or for a store in Unix time. */
 type TimeRange = [number, number];

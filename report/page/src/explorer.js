@@ -5,6 +5,7 @@ import { byId, inputById } from "./dom.js";
 import { Flame } from "./flame.js";
 import { Functions, unsampledTime } from "./functions.js";
 import { functionKey } from "./model.js";
+import { rangeText, store, stored, storedAll, storedRange } from "./state.js";
 import { Timeline } from "./timeline.js";
 import { rootFrame } from "./trees.js";
 import { amount, count, share } from "./units.js";
@@ -16,20 +17,34 @@ export class Explorer {
   /** @param {Model} model @param {Series} series */
   constructor(model, series) {
     this.isBottomUp = false;
-    this.timeline = new Timeline(() => this.select(this.scene.model, this.scene.series));
+    this.timeline = new Timeline(() => {
+      store({ time: rangeText(this.timeline.range, 4), thread: [...this.timeline.threads] });
+      this.select(this.scene.model, this.scene.series);
+    });
     this.functions = new Functions();
     this.scene = this.weigh(model, series);
     this.flame = new Flame(this, rootFrame(model, this.scene.weights, false));
 
-    inputById("search").addEventListener("input", () => this.search());
+    inputById("search").addEventListener("input", () => {
+      // Back undoes a search as a whole, and not letter by letter.
+      store({ search: inputById("search").value }, stored("search") === null);
+      this.search();
+    });
     byId("zoom-out").addEventListener("click", () => this.flame.zoom(this.flame.root));
     byId("top-down").addEventListener("click", () => this.turn(false));
     byId("bottom-up").addEventListener("click", () => this.turn(true));
     this.show(model, series);
   }
 
-  /** @param {Model} model @param {Series} series */
+  /** Shows an analysis in the state that the URL has. @param {Model} model @param {Series} series */
   show(model, series) {
+    this.timeline.range = storedRange("time");
+    this.timeline.threads = new Set(storedAll("thread"));
+    this.flame.zoomKeys = storedAll("zoom");
+    if (inputById("search").value !== (stored("search") ?? "")) inputById("search").value = stored("search") ?? "";
+    this.isBottomUp = stored("view") === "bottom-up";
+    byId("top-down").ariaPressed = String(!this.isBottomUp);
+    byId("bottom-up").ariaPressed = String(this.isBottomUp);
     this.timeline.show(model.data, series);
     this.select(model, series);
   }
@@ -59,11 +74,8 @@ export class Explorer {
 
   /** @param {boolean} isBottomUp */
   turn(isBottomUp) {
-    this.isBottomUp = isBottomUp;
-    byId("top-down").ariaPressed = String(!isBottomUp);
-    byId("bottom-up").ariaPressed = String(isBottomUp);
-    this.flame.zoomKeys = [];
-    this.flame.show(rootFrame(this.scene.model, this.scene.weights, isBottomUp));
+    store({ view: isBottomUp ? "bottom-up" : null, zoom: null });
+    this.show(this.scene.model, this.scene.series);
   }
 
   search() {
@@ -78,6 +90,7 @@ export class Explorer {
 
   /** @param {Frame} frame */
   pick(frame) {
+    store({ zoom: this.flame.zoomKeys });
     if (!frame.parent) return;
     this.functions.chosenKey = functionKey(this.scene.model.data.functions[frame.func]);
     this.functions.show(this.scene, this.flame.matches);

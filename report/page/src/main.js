@@ -5,6 +5,8 @@ import { Explorer } from "./explorer.js";
 import { findings } from "./findings.js";
 import { follow } from "./live.js";
 import { Model } from "./model.js";
+import { browse } from "./past.js";
+import { store, stored } from "./state.js";
 import { headline, trustCards, problemCount } from "./trust.js";
 import { count, seconds } from "./units.js";
 
@@ -13,8 +15,9 @@ const DARK_SYSTEM = matchMedia("(prefers-color-scheme: dark)");
 
 /** @type {Explorer | null} */
 let explorer = null;
-/** @type {keyof typeof TABS | null} */
-let chosenTab = null;
+/** @type {Model | null} */
+let shownModel = null;
+let redrawStore = () => {};
 
 /** @param {Data} data */
 function showData(data) {
@@ -31,7 +34,8 @@ function showData(data) {
   ];
   byId("facts").textContent = facts.filter(Boolean).join(" · ");
   fill(byId("headline"), headline(data.summary));
-  showTab(new Model(data));
+  shownModel = new Model(data);
+  showTab(shownModel);
 }
 
 /** @param {Model} model */
@@ -39,10 +43,10 @@ function showTab(model) {
   const { data } = model;
   /** @type {(keyof typeof TABS)[]} */
   const tabs = [...data.series.map(({ analysis }) => analysis), "trust"];
-  const current = tabs.find((tab) => tab === chosenTab) ?? tabs[0];
+  const current = tabs.find((tab) => tab === stored("tab")) ?? tabs[0];
   const buttons = tabs.map((tab) => {
     const choose = () => {
-      chosenTab = tab;
+      store({ tab });
       showTab(model);
     };
     const element = button(TABS[tab], choose, { "aria-current": String(tab === current) });
@@ -63,13 +67,19 @@ function showTab(model) {
 function setTheme(isDark) {
   document.documentElement.dataset.theme = isDark ? "dark" : "light";
   byId("theme").textContent = isDark ? "Light" : "Dark";
+  redraw();
+}
+
+function redraw() {
   explorer?.redraw();
+  redrawStore();
 }
 
 setTheme(DARK_SYSTEM.matches);
 DARK_SYSTEM.addEventListener("change", () => setTheme(DARK_SYSTEM.matches));
 byId("theme").addEventListener("click", () => setTheme(document.documentElement.dataset.theme !== "dark"));
-addEventListener("resize", () => explorer?.redraw());
+addEventListener("resize", redraw);
+addEventListener("popstate", () => shownModel && showTab(shownModel));
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target instanceof HTMLInputElement) return;
   event.preventDefault();
@@ -78,4 +88,5 @@ addEventListener("keydown", (event) => {
 
 const embedded = document.getElementById("data");
 if (embedded) showData(JSON.parse(embedded.textContent ?? ""));
+else if (document.getElementById("is-store")) redrawStore = await browse(showData);
 else follow(showData);

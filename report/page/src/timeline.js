@@ -1,8 +1,9 @@
-// The timeline, with a row for each thread. Dragging selects a range of time, and a label selects
-// its thread.
+// The timeline, with a row for each thread. Dragging selects a range of time, a click the whole run,
+// and a label its thread.
 
 import { incidents, timeAxis } from "./chart.js";
 import { brushFor, button, byId, el, fill, inputById, refill, spread, themed } from "./dom.js";
+import { onDrag } from "./drag.js";
 import { threadKey } from "./model.js";
 import { count, share } from "./units.js";
 
@@ -10,8 +11,6 @@ import { count, share } from "./units.js";
 
 const LANE_HEIGHT = 22;
 const MAX_LANES = 200;
-/** A shorter drag is a click, which selects the whole run again. */
-const MIN_DRAG_PIXELS = 3;
 const MIN_BAR_PIXELS = 3;
 
 /** The rows: one for all threads together, then the busiest threads. @param {Data} data @param {Series} series @returns {Lane[]} */
@@ -51,7 +50,7 @@ export class Timeline {
     /** Empty for all. @type {Set<string>} */
     this.threads = new Set();
 
-    byId("tracks").addEventListener("pointerdown", (event) => event.button === 0 && this.drag(event));
+    onDrag(byId("tracks"), (shares) => this.showRange(this.toRange(shares)), (shares) => this.select(this.toRange(shares)));
     byId("whole-run").addEventListener("click", () => this.select(null));
     const edges = [inputById("from"), inputById("to")];
     const typed = () => this.select([edges[0].valueAsNumber || 0, edges[1].valueAsNumber || this.duration]);
@@ -68,18 +67,9 @@ export class Timeline {
     this.draw();
   }
 
-  /** @param {PointerEvent} start */
-  drag(start) {
-    const tracks = byId("tracks");
-    const { left, width } = tracks.getBoundingClientRect();
-    /** @param {PointerEvent} event */
-    const timeOf = ({ clientX }) => ((clientX - left) / width) * this.duration;
-    /** @param {PointerEvent} event @returns {TimeRange | null} */
-    const rangeTo = (event) => (Math.abs(event.clientX - start.clientX) < MIN_DRAG_PIXELS ? null : [timeOf(start), timeOf(event)]);
-    tracks.setPointerCapture(start.pointerId);
-    tracks.onpointermove = (event) => this.showRange(this.tidy(rangeTo(event)));
-    tracks.onpointerup = (event) => this.select(rangeTo(event));
-    tracks.onlostpointercapture = () => (tracks.onpointermove = tracks.onpointerup = null);
+  /** @param {TimeRange | null} shares @returns {TimeRange | null} */
+  toRange(shares) {
+    return shares && [shares[0] * this.duration, shares[1] * this.duration];
   }
 
   /** @param {TimeRange | null} range @returns {TimeRange | null} */

@@ -44,7 +44,7 @@ impl Diff<'_> {
     pub(super) fn facts(&self) -> [(&'static str, String); 3] {
         let [old, new] = self.sides.each_ref().map(|side| {
             let samples = count(side.samples, "sample", "samples");
-            format!("{}: {samples} in {:.2} s", fit(side.target, 50), side.observed_s)
+            format!("{}: {samples} in {:.2} s", fit(side.target, 72), side.observed_s)
         });
         [("old", old), ("new", new), ("overall", self.phrase(&self.whole))]
     }

@@ -80,7 +80,7 @@ fn add_stacks(
     for Step { caller, key } in tree.steps() {
         let stack = match key {
             Key::Thread(thread) => {
-                let Thread { pid, tid, process_name, name } = profile.threads[thread];
+                let Thread { pid, tid, process_name, name, .. } = profile.threads[thread];
                 let process = *processes.entry((pid, process_name)).or_insert_with(|| {
                     export.add_process(&printable(&profile.strings[process_name]), pid, zero)
                 });

@@ -137,26 +137,72 @@ pub fn write(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let analysis = selection.first_analysis(profile);
-    let mut sums = BTreeMap::<_, (i64, f64)>::new();
+    let mut sums = BTreeMap::<_, (u64, f64)>::new();
     for sample in &*selection.stacks_of(analysis) {
         let (count, weight) = sums.entry((sample.thread, sample.stack)).or_default();
         (*count, *weight) = (*count + 1, *weight + sample.weight);
     }
 
     let mut out = BufWriter::new(GzEncoder::new(out, Compression::fast()));
-    let (mut strings, mut locations) = (Strings([String::new()].into()), IndexSet::new());
+    let mut writer = Writer::new(profile, analysis);
     for ((thread, stack), (count, weight)) in sums {
-        let ids =
-            profile.walk(stack).map(|it| locations.insert_full(profile.stacks[it].location).0);
-        let sample = Sample {
-            location_id: ids.map(|index| index as u64 + 1).collect(),
-            value: vec![count, weight.round() as i64],
-            label: labels(profile, thread, &mut strings),
-        };
-        out.write_all(&Profile { sample: vec![sample], ..Profile::default() }.encode_to_vec())?;
+        out.write_all(&writer.sample((stack, usize::MAX), count, weight, Some(thread)))?;
     }
-    out.write_all(&tables(profile, analysis, &locations, strings).encode_to_vec())?;
+    let unix_time_ns = profile.start.as_ref().map_or(0, |start| start.to_unix_ns(start.time_ns));
+    out.write_all(&writer.finish(
+        unix_time_ns,
+        Span::of(profile).length_ns,
+        Some(target(profile)),
+    ))?;
     out.into_inner()?.finish().map(drop)
+}
+
+/// Encodes the pieces of one profile: its samples, and then the tables that they refer to.
+pub struct Writer<'a> {
+    profile: &'a recording::Profile,
+    analysis: Analysis,
+    strings: Strings,
+    locations: IndexSet<recording::Location>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(profile: &'a recording::Profile, analysis: Analysis) -> Self {
+        Self {
+            profile,
+            analysis,
+            strings: Strings([String::new()].into()),
+            locations: IndexSet::new(),
+        }
+    }
+
+    /// Encodes the innermost frames of a stack. If there is a thread, it becomes labels.
+    pub fn sample(
+        &mut self,
+        (stack, max_depth): (Id<recording::Stack>, usize),
+        count: u64,
+        weight: f64,
+        thread: Option<Id<recording::Thread>>,
+    ) -> Vec<u8> {
+        let Self { profile, strings, locations, .. } = self;
+        let frames = profile.walk(stack).take(max_depth).map(|it| profile.stacks[it].location);
+        let sample = Sample {
+            location_id: frames.map(|it| locations.insert_full(it).0 as u64 + 1).collect(),
+            value: vec![count.cast_signed(), weight.round() as i64],
+            label: thread.map(|thread| labels(profile, thread, strings)).unwrap_or_default(),
+        };
+        Profile { sample: vec![sample], ..Profile::default() }.encode_to_vec()
+    }
+
+    pub fn finish(
+        mut self,
+        time_nanos: u64,
+        duration_nanos: u64,
+        comment: Option<&str>,
+    ) -> Vec<u8> {
+        let comment = comment.map(|text| self.strings.number(text)).into_iter().collect();
+        let tables = tables(self.profile, self.analysis, &self.locations, self.strings);
+        Profile { time_nanos, duration_nanos, comment, ..tables }.encode_to_vec()
+    }
 }
 
 fn labels(
@@ -164,7 +210,7 @@ fn labels(
     thread: Id<recording::Thread>,
     strings: &mut Strings,
 ) -> Vec<Label> {
-    let recording::Thread { pid, tid, process_name, name } = profile.threads[thread];
+    let recording::Thread { pid, tid, process_name, name, .. } = profile.threads[thread];
     let labels = [
         ("pid", &*pid.to_string()),
         ("tid", &tid.to_string()),
@@ -181,13 +227,13 @@ fn tables(
     locations: &IndexSet<recording::Location>,
     mut strings: Strings,
 ) -> Profile {
-    let mut functions = IndexSet::new();
+    let (mut functions, mut modules) = (IndexSet::new(), IndexSet::new());
     let location = locations.iter().zip(1..).map(|(location, id)| {
         let function_id =
             functions.insert_full((location.function, location.file, location.start_line)).0 as u64
                 + 1;
         let module = profile.functions[location.function].module;
-        let mapping_id = module.map_or(0, |module| module.index() as u64 + 1);
+        let mapping_id = module.map_or(0, |module| modules.insert_full(module).0 as u64 + 1);
         Location { id, mapping_id, line: vec![Line { function_id, line: location.line }] }
     });
     let location = location.collect();
@@ -198,7 +244,8 @@ fn tables(
         filename: file.map_or(0, |file| strings.number(&profile.strings[file])),
     });
     let function = function.collect();
-    let mapping = profile.modules.iter().zip(1..).map(|((_, module), id)| {
+    let mapping = modules.into_iter().zip(1..).map(|(module, id)| {
+        let module = &profile.modules[module];
         let build_id: String = module.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
         let (filename, build_id) = (strings.number(&module.path), strings.number(&build_id));
         Mapping { id, filename, build_id, has_functions: true }
@@ -208,17 +255,13 @@ fn tables(
     let unit = if analysis == Analysis::Microarch { "count" } else { analysis.describe().unit };
     let [samples, weight] = [("samples", "count"), (analysis.name(), unit)]
         .map(|(kind, unit)| ValueType { kind: strings.number(kind), unit: strings.number(unit) });
-    let unix_time_s = profile.start.as_ref().map_or(0, |start| start.unix_time_s);
     Profile {
         sample_type: vec![samples, weight],
-        sample: Vec::new(),
         mapping,
         location,
         function,
-        time_nanos: unix_time_s.saturating_mul(1_000_000_000),
-        duration_nanos: Span::of(profile).length_ns,
         period_type: Some(weight),
-        comment: vec![strings.number(target(profile))],
         string_table: strings.0.into_iter().collect(),
+        ..Profile::default()
     }
 }

@@ -1,5 +1,6 @@
 //! The HTML report: a single self-contained page. Its sources are in `report/page`.
 
+mod overview;
 mod stacks;
 mod trust;
 
@@ -12,6 +13,7 @@ use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+pub use self::overview::Overview;
 use crate::collection::CollectionStats;
 use crate::layout::fit;
 use crate::markup::escape;
@@ -22,9 +24,11 @@ const STYLE: &str = include_str!("../../page/src/page.css");
 const BODY: &str = include_str!("../../page/src/page.html");
 /// The page's scripts. They are concatenated into one module, so each must follow those that it
 /// imports.
-const MODULES: [&str; 14] = [
+const MODULES: [&str; 18] = [
     include_str!("../../page/src/dom.js"),
     include_str!("../../page/src/units.js"),
+    include_str!("../../page/src/state.js"),
+    include_str!("../../page/src/drag.js"),
     include_str!("../../page/src/model.js"),
     include_str!("../../page/src/trees.js"),
     include_str!("../../page/src/table.js"),
@@ -36,6 +40,8 @@ const MODULES: [&str; 14] = [
     include_str!("../../page/src/trust.js"),
     include_str!("../../page/src/explorer.js"),
     include_str!("../../page/src/live.js"),
+    include_str!("../../page/src/overview.js"),
+    include_str!("../../page/src/past.js"),
     include_str!("../../page/src/main.js"),
 ];
 
@@ -57,10 +63,13 @@ pub(crate) fn write(
     page(collection::target(profile), Some(&data(profile, selection)?), out)
 }
 
-/// The page without embedded data, for `safeprof view`. It polls its server for [`data`].
-pub fn live_page() -> io::Result<Vec<u8>> {
+/// The page without embedded data, for `safeprof view`. It asks its server for [`data`], and for a
+/// store also for the [`Overview`].
+pub fn live_page(is_for_store: bool) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    page("live", None, &mut bytes).map(|()| bytes)
+    page("live", None, &mut bytes)?;
+    bytes.extend(if is_for_store { &b"<template id=\"is-store\"></template>\n"[..] } else { b"" });
+    Ok(bytes)
 }
 
 /// The page's data as JSON. Every `<` is escaped, since it could end the enclosing `<script>`.

@@ -12,6 +12,7 @@ use std::collections::HashSet;
 use safeprof_policy::Analysis;
 use safeprof_policy::pmu::Counter;
 use safeprof_protocol::Code;
+use safeprof_recording::Labels;
 use safeprof_recording::records::{
     Batch, Chunk, Count, Crash, Diagnostic, Disk, Latencies, Module, Probe, Readings, Resident,
     Source, Start, Traffic,
@@ -44,6 +45,7 @@ impl<'a> Redactor<'a> {
             crashes: it.crashes.iter().map(|crash| self.crash(crash)).collect(),
             namespace_pids: numbers(it.namespace_pids),
             readings: it.readings.map(|readings| self.readings(readings)),
+            summary: None,
         }
     }
 
@@ -87,7 +89,21 @@ impl<'a> Redactor<'a> {
             analyses: it.analyses.iter().map(analysis).collect(),
             probe_cost_ns: it.probe_cost_ns,
             page_bytes: it.page_bytes,
+            unix_time_ns: it.unix_time_ns,
+            labels: self.labels(&it.labels),
         }
+    }
+
+    /// Only the names of safeprof's own labels are kept.
+    fn labels(&self, text: &str) -> String {
+        let known = [Labels::HOST, Labels::UNIT, Labels::CONTAINER, Labels::POD, Labels::NAMESPACE];
+        let (all, mut kept) = (Labels::parse(text), Labels::default());
+        for name in known {
+            all.get(name)
+                .into_iter()
+                .for_each(|value| kept.set(name, &self.pseudonyms.name(value)));
+        }
+        kept.to_string()
     }
 
     fn crash(&self, it: &Crash) -> Crash {
@@ -111,9 +127,12 @@ impl<'a> Redactor<'a> {
             .filter(|frame| self.system_modules.contains(&(it.generation, frame.module.into())))
             .map(|frame| u64::from(frame.name))
             .collect();
+        let labels: HashSet<_> = it.threads.iter().map(|thread| u64::from(thread.labels)).collect();
         let strings = it.strings.into_iter().zip(u64::from(it.first_string)..);
-        let string = |(text, id): (String, u64)| {
-            if public.contains(&id) { text } else { self.pseudonyms.name(&text) }
+        let string = |(text, id): (String, u64)| match id {
+            _ if labels.contains(&id) => self.labels(&text),
+            _ if public.contains(&id) => text,
+            _ => self.pseudonyms.name(&text),
         };
         let source = |it: Source| Source { frame: it.frame, lines: numbers(it.lines) };
         Batch {

@@ -31,6 +31,10 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
             margins::of(profile, &selection.samples, unsampled),
         );
         tables::functions(&hottest, &margins, (unsampled, whole), out)?;
+        let services = crate::services::busiest(profile, &selection.samples);
+        if !services.is_empty() {
+            tables::services(&services, whole, out)?;
+        }
         let processes = processes::busiest(profile, &selection.samples);
         if processes.len() > 1 || !profile.namespace_pids.is_empty() {
             tables::processes(&processes, whole, out)?;

@@ -10,6 +10,8 @@ use crate::layout::{COLUMNS, count, fit, number, pad, seconds, width};
 use crate::margins::Margin;
 use crate::percent;
 use crate::processes::ProcessTime;
+use crate::services::ServiceTime;
+use safeprof_recording::Labels;
 
 const MAX_FUNCTIONS: usize = 25;
 const MAX_PROCESSES: usize = 10;
@@ -76,6 +78,32 @@ pub fn functions(
     }
     if percent(unsampled, whole) >= MIN_UNSAMPLED_PCT {
         row([&time(unsampled, whole), "", "0", "", NOT_SAMPLED, "", ""])?;
+    }
+    Ok(())
+}
+
+pub fn services(all: &[ServiceTime], whole: f64, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "\nServices\n{:>16}  {:24}labels", "CPU", "service")?;
+    for ServiceTime { labels, cpu_ns } in all.iter().take(MAX_PROCESSES) {
+        // Those that every service has say nothing here.
+        let is_telling = |&(name, value): &(&str, &str)| {
+            name != Labels::SERVICE
+                && (all.len() == 1 || all.iter().any(|it| it.labels.get(name) != Some(value)))
+        };
+        let others: Vec<_> =
+            labels.iter().filter(is_telling).map(|it| format!("{}={}", it.0, it.1)).collect();
+        let row = format!(
+            "{:>16}  {:24}{}",
+            time(*cpu_ns, whole),
+            fit(labels.service(), 22),
+            fit(&others.join(" "), 58)
+        );
+        writeln!(out, "{}", row.trim_end())?;
+    }
+    let rest = all.get(MAX_PROCESSES..).unwrap_or_default();
+    if !rest.is_empty() {
+        let more = count(rest.len(), "more service", "more services");
+        writeln!(out, "{:>16}  {more}", time(rest.iter().map(|it| it.cpu_ns).sum(), whole))?;
     }
     Ok(())
 }

@@ -48,7 +48,7 @@ prop_compose! {
             Frame { kind, module, address, name, function_offset, qualifier: qualifier(module, name) }
         };
         let thread = |[pid, tid, process_name, thread_name]: [u32; 4]| {
-            Thread { pid, tid, process_name, thread_name }
+            Thread { pid, tid, process_name, thread_name, labels: thread_name }
         };
         let line = |[function, file, line]: [u32; 3]| Line { function, file, line, start_line: line, qualifier: qualifier(line, file) };
         let source = |(frame, lines): (u32, Vec<_>)| {

@@ -83,7 +83,13 @@ impl Recorder {
         let (process, frames) = path.split_once('/').unwrap();
         let name = self.string(process);
         let pid = 100 + process.len() as u32;
-        self.batch.threads.push(Thread { pid, tid: pid, process_name: name, thread_name: name });
+        self.batch.threads.push(Thread {
+            pid,
+            tid: pid,
+            process_name: name,
+            thread_name: name,
+            labels: 0,
+        });
         for (depth, frame) in frames.split('/').enumerate() {
             let frame = self.frame(frame);
             self.batch.stack_frames.push(frame);

@@ -183,6 +183,11 @@ impl CrashWatch {
         !self.reported.is_empty()
     }
 
+    /// Renews the limit on crashes, for a new segment.
+    pub fn start_over(&mut self) {
+        self.reported.clear();
+    }
+
     fn has_room(&self) -> bool {
         !self.has_stopped && self.reported.len() < MAX_CRASHES
     }

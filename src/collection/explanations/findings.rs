@@ -5,6 +5,7 @@ use safeprof_policy::limits::MAX_STACK_COPY_BYTES;
 use safeprof_policy::method::{Forecast, Load, Obstacle};
 use safeprof_policy::units::format_size;
 use safeprof_policy::{Analysis, Level, Method, Request};
+use safeprof_protocol::broker::Progress;
 use safeprof_protocol::control::Granted;
 use safeprof_protocol::{Code, Diagnostic};
 use safeprof_recording::Totals;
@@ -22,9 +23,12 @@ const WORTH_PRIVILEGE: f64 = 10.0;
 const MIN_FORGONE_SAMPLES: f64 = 200.0;
 const NOTABLE_CUT_STACKS: f64 = 0.02;
 
-/// Returns all such diagnostics for a finished profile.
-pub fn of_profile(tally: &Tally, workers: &Workers, granted: &Granted) -> Vec<Diagnostic> {
-    let progress = workers.progress();
+/// Returns all such diagnostics for a finished recording or segment, which `progress` counts.
+pub fn of_profile(
+    tally: &Tally,
+    (workers, progress): (&Workers, Progress),
+    granted: &Granted,
+) -> Vec<Diagnostic> {
     let mut findings = Vec::from_iter(thinning(tally, granted));
     findings.extend(forgone_without_privilege(tally, progress.samples(), granted));
     findings.extend(shed_sideband(tally));

@@ -94,7 +94,10 @@ impl ProcPoller {
             self.shared().is_running &= started.is_ok();
         }
         // The main thread kept this thread's capabilities only so that it could inherit them.
-        privilege::drop_root(&[]).and(started)
+        if request.segments.is_none() {
+            privilege::drop_root(&[])?;
+        }
+        started
     }
 
     /// Moves what has been read since the last call into the recording.
@@ -151,11 +154,18 @@ impl ProcPoller {
         let (mut rss, mut disks) = (RssPoller::new(began_tick), Disks::default());
         let (mut process_io, mut spent, mut is_last) =
             (ProcessIo::new(began_tick, command), clock::thread_cpu_time(), false);
+        let segment_now = || request.segments.map(|it| it.index_at(clock::now_ns()));
+        let mut segment = segment_now();
         loop {
             let (mut readings, [listing, off_cpu, memory, io]) =
                 (Readings::default(), &mut schedules);
             let socket = self.shared().socket.take();
             socket.into_iter().for_each(|socket| threads.connect(socket));
+            // A segment stands alone, so it must have every stack and every resident size.
+            if std::mem::replace(&mut segment, segment_now()) != segment {
+                threads.forget_stacks();
+                rss.start_over(clock::tick_now());
+            }
             listing.run(&mut spent, false, || {
                 let reported = self.shared().reported.clone();
                 members = target.members(&reported);

@@ -54,6 +54,10 @@ impl OffCpuSampler {
     /// Switches to a new worker. It has none of the earlier stacks, so each is sampled again.
     pub fn connect(&mut self, socket: OwnedFd) {
         self.worker = Some(Sender::new(socket));
+        self.forget_stacks();
+    }
+
+    pub fn forget_stacks(&mut self) {
         self.watched.values_mut().flatten().for_each(|thread| thread.wait = None);
     }
 

@@ -20,11 +20,18 @@ struct Known {
     earlier_peak: u64,
     earlier_faults: u64,
     last: Resident,
+    is_outdated: bool,
 }
 
 impl RssPoller {
     pub fn new(began_tick: u64) -> Self {
         Self { began_tick, known: BTreeMap::new() }
+    }
+
+    /// Counts peaks and faults from this tick on, and has the next reading list every process.
+    pub fn start_over(&mut self, tick: u64) {
+        self.began_tick = tick;
+        self.known.values_mut().for_each(|known| known.is_outdated = true);
     }
 
     pub fn read(&mut self, processes: &[Process]) -> Vec<Resident> {
@@ -37,10 +44,15 @@ impl RssPoller {
                 continue;
             };
             let name = status.text("Name").unwrap_or_default();
-            let mut known = before.remove(&id).unwrap_or_else(|| {
+            let mut known = before.remove(&id).filter(|it| !it.is_outdated).unwrap_or_else(|| {
                 let (earlier_peak, earlier_faults) =
                     if start_time < self.began_tick { (high_water, faults) } else { (0, 0) };
-                Known { earlier_peak, earlier_faults, last: Resident::default() }
+                Known {
+                    earlier_peak,
+                    earlier_faults,
+                    last: Resident::default(),
+                    is_outdated: false,
+                }
             });
             let faults = faults.saturating_sub(known.earlier_faults);
             let peak_bytes = known.last.peak_bytes.max(if high_water > known.earlier_peak {

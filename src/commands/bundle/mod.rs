@@ -2,13 +2,16 @@
 
 mod key;
 
+use std::ops::Range;
 use std::path::Path;
 
 use safeprof_policy::units::format_size;
-use safeprof_protocol::{Diagnostic, printable};
-use safeprof_recording::Chunks;
+use safeprof_protocol::{Code, Diagnostic, printable};
 use safeprof_recording::framing::{Encoder, file_header};
 use safeprof_recording::records::{self, Chunk};
+use safeprof_recording::store::compact;
+use safeprof_recording::{Chunks, ReadError};
+use safeprof_report::Condition;
 use safeprof_report::redact::{Pseudonyms, Redactor};
 
 use crate::cli;
@@ -18,9 +21,10 @@ use crate::diagnostics::{as_record, system_call_failed};
 use crate::output::{Kind, Output, check_extension};
 use crate::recordings::archive::{self, Member};
 use crate::recordings::{Input, drop_capabilities};
+use crate::store::Query;
 
 const WHAT_IS_REPLACED: &str = "\
-Functions, paths, arguments, processes, threads and disks have pseudonyms, and diagnostics have only
+Functions, paths, arguments, processes, threads, labels and disks have pseudonyms, and diagnostics have only
 their standard texts. It keeps times, pids, line numbers, offsets in files, the shape of the stacks,
 the kernel's version, and the names in the system's C library.
 ";
@@ -34,11 +38,12 @@ pub fn run(options: &cli::Bundle) -> Result<(), Diagnostic> {
     output.refuse_terminal()?;
     let diagnosis = doctor::examine();
     let pseudonyms = Pseudonyms::new(&key()?);
-    drop_capabilities()?;
+    let range_ns = options.period.range_ns()?;
+    drop_capabilities(&input)?;
 
     let progress = Progress::start();
     let mut members = match &input {
-        Some(input) => redact(input, &pseudonyms, &progress)?.into(),
+        Some(input) => redact(input, (range_ns, &options.labels), &pseudonyms, &progress)?.into(),
         None => Vec::new(),
     };
     members.push(Member {
@@ -70,24 +75,31 @@ fn key() -> Result<key::Key, Diagnostic> {
 
 fn redact(
     input: &Input,
+    (range_ns, conditions): (Option<Range<u64>>, &[Condition]),
     pseudonyms: &Pseudonyms,
     progress: &Progress,
 ) -> Result<[Member; 2], Diagnostic> {
     let unreadable = |error| input.unreadable(error);
-    let mut chunks = Chunks::open(input.bytes(progress)?).map_err(unreadable)?;
     let mut encoder = Encoder::new().map_err(|error| unreadable(error.into()))?;
     let mut redactor = Redactor::new(pseudonyms);
     let (mut recording, mut diagnostics) = (file_header(), String::new());
     let mut add = |chunk| {
         let chunk = redactor.chunk(chunk);
         diagnostics.extend(chunk.diagnostics.iter().map(line));
-        recording.extend(encoder.encode(&chunk).map_err(|error| unreadable(error.into()))?);
+        recording.extend(encoder.encode(&chunk)?);
         Ok(())
     };
-    chunks.by_ref().try_for_each(|chunk| add(chunk.map_err(unreadable)?))?;
+    let flaws = if input.store.is_none() && range_ns.is_none() && conditions.is_empty() {
+        let mut chunks = Chunks::open(input.bytes(progress)?).map_err(unreadable)?;
+        chunks.by_ref().try_for_each(|chunk| add(chunk?)).map_err(unreadable)?;
+        Vec::from_iter(input.damage(chunks.damaged_bytes()))
+    } else {
+        merge_wanted(input, Query::of(range_ns), conditions, progress, &mut add)?
+    };
     // Damaged bytes cannot be redacted, so the bundle only gets a diagnostic on them.
-    if let Some(damage) = input.damage(chunks.damaged_bytes()) {
-        add(Chunk { diagnostics: vec![as_record(&damage)], ..Chunk::default() })?;
+    if !flaws.is_empty() {
+        add(Chunk { diagnostics: flaws.iter().map(as_record).collect(), ..Chunk::default() })
+            .map_err(unreadable)?;
     }
     Ok([
         Member {
@@ -101,6 +113,32 @@ fn redact(
             bytes: diagnostics.into(),
         },
     ])
+}
+
+/// Adds the samples of a range that meet the conditions, and returns the warnings on that range.
+fn merge_wanted(
+    input: &Input,
+    query: Query,
+    conditions: &[Condition],
+    progress: &Progress,
+    add: &mut dyn FnMut(Chunk) -> Result<(), ReadError>,
+) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let (mut generation, mut has_threads) = (0, false);
+    let found = input.merge(&query, progress, &mut |chunks| {
+        generation += 1;
+        for mut chunk in compact(chunks, &|labels| Condition::all_hold(conditions, labels)) {
+            has_threads |= chunk.batch.as_ref().is_some_and(|batch| !batch.threads.is_empty());
+            chunk.batch.iter_mut().for_each(|batch| batch.generation = generation);
+            add(chunk)?;
+        }
+        Ok(())
+    })?;
+    if !has_threads && !conditions.is_empty() {
+        return Err(Diagnostic::new(Code::FilterUnmatched, "no sample has those labels")
+            .cause("--where matches nothing in this range")
+            .fix("safeprof report lists the services and their labels"));
+    }
+    Ok(found.flaws)
 }
 
 fn line(diagnostic: &records::Diagnostic) -> String {

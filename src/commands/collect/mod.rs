@@ -22,12 +22,13 @@ pub fn run(options: &cli::Collect) -> Result<Exit, Diagnostic> {
     let config = options.config();
     let launcher = Launcher::start(config.command(), options.user.as_deref(), config.own_cpus())?;
     let status_line = Arc::clone(&launcher.status_line);
-    collection::run(&config, launcher, &mut |event| match event {
+    collection::run(&config, Some(launcher), &mut |event: Event| match event {
         Event::Diagnostic(diagnostic) => console::diagnose(diagnostic),
         Event::Progress(progress) => {
             let (state, size) = (progress.state, format_size(progress.size_bytes));
             status_line.show(&format!(" safeprof {state}: {}, {size} ", describe(&progress)));
         }
+        Event::SamplingStarted(_) | Event::Stopping(_) => {}
         Event::SamplingEnded => status_line.hide(),
         Event::Recorded(summary) => sum_up(&summary, &config),
     })

@@ -1,4 +1,4 @@
-//! `safeprof report`: renders a recording as text, or in another format.
+//! `safeprof report`: renders a recording or a range of a store as text, or in another format.
 
 mod symbolizer;
 
@@ -10,7 +10,8 @@ use crate::cli;
 use crate::console::{self, Progress};
 use crate::diagnostics::as_record;
 use crate::output::{Kind, Output};
-use crate::recordings::{Input, drop_capabilities, filters};
+use crate::recordings::{Contents, Input, drop_capabilities, filters};
+use crate::store::Query;
 
 pub fn run(options: &cli::Report) -> Result<(), Diagnostic> {
     let filter = filters::filter(&options.filters)?;
@@ -23,19 +24,20 @@ pub fn run(options: &cli::Report) -> Result<(), Diagnostic> {
     }
     let symbolizer = (!options.debug_dir.is_empty()).then(|| Symbolizer::start(&options.debug_dir));
     let mut symbolizer = symbolizer.transpose()?;
-    drop_capabilities()?;
+    let query = Query::of(options.period.range_ns()?);
+    drop_capabilities([&input])?;
 
     let progress = Progress::start();
-    let mut profile = match &mut symbolizer {
+    let Contents { mut profile, flaws } = match &mut symbolizer {
         Some(symbolizer) => {
-            input.read(&progress, Some(&mut |module, at| symbolizer.name(module, at)))
+            input.read(query, &progress, Some(&mut |module, at| symbolizer.name(module, at)))
         }
-        None => input.read(&progress, None),
+        None => input.read(query, &progress, None),
     }?;
     if options.show_arguments {
         profile.show_arguments();
     }
-    let flaws = input.flaws(&profile).into_iter().chain(symbolizer.and_then(Symbolizer::warning));
+    let flaws = flaws.into_iter().chain(symbolizer.and_then(Symbolizer::warning));
     for flaw in flaws.chain(safeprof_report::stripped_files(&profile)) {
         // The text report shows its diagnostics itself.
         if format != Format::Text || output.is_a_file() {

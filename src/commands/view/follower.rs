@@ -11,7 +11,8 @@ use safeprof_report::{Filter, Selection, html};
 use crate::cli;
 use crate::console::{self, Progress};
 use crate::diagnostics::{as_record, system_call_failed};
-use crate::recordings::{Input, filters};
+use crate::recordings::{Contents, Input, filters};
+use crate::store::Query;
 
 /// After a read, the next waits this many times as long, since this may be a production host.
 const BACKOFF_FACTOR: u32 = 19;
@@ -76,21 +77,30 @@ impl Follower {
     fn read(&mut self, progress: &Progress) -> Result<String, Diagnostic> {
         // A pipe cannot be rewound, and is read once.
         let _ = self.input.file.rewind();
-        let mut profile = self.input.read(progress, None)?;
-        if self.options.show_arguments {
-            profile.show_arguments();
-        }
-        let mut flaws = self.input.flaws(&profile);
-        flaws.extend(safeprof_report::stripped_files(&profile));
-        profile.diagnostics.extend(flaws.iter().map(as_record));
+        let query = Query::of(self.options.period.range_ns()?);
+        let contents = self.input.read(query, progress, None)?;
         progress.stage("Preparing the page");
-        self.filter.narrow_readings(&mut profile);
-        let mut selection = Selection::narrowed(&profile, &self.filter);
-        // While the recording grows, samples that match the filters may still come.
-        if profile.complete {
-            filters::check_matched(&profile, &selection, &self.filter)?;
-        }
-        selection.analysis = filters::analysis(&self.options.filters, &profile)?;
-        html::data(&profile, &selection).map_err(|error| system_call_failed("make the page", error))
+        page_data(contents, &self.filter, &self.options)
     }
+}
+
+pub fn page_data(
+    contents: Contents,
+    filter: &Filter,
+    options: &cli::View,
+) -> Result<String, Diagnostic> {
+    let Contents { mut profile, mut flaws } = contents;
+    if options.show_arguments {
+        profile.show_arguments();
+    }
+    flaws.extend(safeprof_report::stripped_files(&profile));
+    profile.diagnostics.extend(flaws.iter().map(as_record));
+    filter.narrow_readings(&mut profile);
+    let mut selection = Selection::narrowed(&profile, filter);
+    // While the recording grows, samples that match the filters may still come.
+    if profile.complete {
+        filters::check_matched(&profile, &selection, filter)?;
+    }
+    selection.analysis = filters::analysis(&options.filters, &profile)?;
+    html::data(&profile, &selection).map_err(|error| system_call_failed("make the page", error))
 }

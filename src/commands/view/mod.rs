@@ -2,6 +2,7 @@
 //! URL.
 
 mod follower;
+mod history;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -10,10 +11,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use oxhttp::model::header::{CONTENT_TYPE, ETAG, IF_NONE_MATCH};
+use oxhttp::model::response::Builder;
 use oxhttp::model::{Body, Method, Request, Response, StatusCode};
 use safeprof_protocol::{Code, Diagnostic};
 
 use self::follower::Follower;
+use self::history::{History, Question};
 use crate::diagnostics::system_call_failed;
 use crate::host::{accounts, invoker};
 use crate::recordings::{Input, drop_capabilities, filters};
@@ -25,6 +28,8 @@ const MAX_CONNECTIONS: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// The accepted values of `Host`, which defeats DNS rebinding.
 const LOOPBACK_NAMES: [&str; 3] = ["127.0.0.1", "localhost", "[::1]"];
+const HTML: &str = "text/html; charset=utf-8";
+const JSON: &str = "application/json";
 /// These keep the token and the data away from caches and other sites.
 const SAFETY_HEADERS: [(&str, &str); 5] = [
     ("cache-control", "no-store"),
@@ -34,24 +39,33 @@ const SAFETY_HEADERS: [(&str, &str); 5] = [
     ("x-content-type-options", "nosniff"),
 ];
 
-/// The HTTP handler. It serves the page, and under `data` the current state of the recording.
+/// The HTTP handler. It serves the page, and the data that the page asks for.
 struct Site {
     token: String,
     page: Vec<u8>,
-    follower: Mutex<Follower>,
+    subject: Mutex<Subject>,
+}
+
+/// What is being viewed.
+enum Subject {
+    Recording(Follower),
+    Store(History),
 }
 
 pub fn run(options: cli::View) -> Result<(), Diagnostic> {
     let (filter, port) = (filters::filter(&options.filters)?, options.port.unwrap_or(0));
     let input = Input::open(&options.file)?;
-    drop_capabilities()?;
+    drop_capabilities([&input])?;
     let token = token().map_err(|error| system_call_failed("make a token", error))?;
-    let site = Site {
-        token: token.clone(),
-        page: safeprof_report::html::live_page()
-            .map_err(|error| system_call_failed("make the page", error))?,
-        follower: Mutex::new(Follower::start(input, filter, options)?),
+    let page = safeprof_report::html::live_page(input.store.is_some())
+        .map_err(|error| system_call_failed("make the page", error))?;
+    let (fragment, subject) = if input.store.is_some() {
+        let history = History::start(input, filter, options)?;
+        (history.fragment(), Subject::Store(history))
+    } else {
+        (String::new(), Subject::Recording(Follower::start(input, filter, options)?))
     };
+    let site = Site { token: token.clone(), page, subject: subject.into() };
 
     let unavailable = |error| {
         Diagnostic::new(Code::PortUnavailable, format!("cannot listen on 127.0.0.1:{port}"))
@@ -65,7 +79,7 @@ pub fn run(options: cli::View) -> Result<(), Diagnostic> {
         .spawn()
         .map_err(unavailable)?;
     console::print(&format!(
-        "Open http://{address}/{token}/\nFrom another machine, first run: {}\nCtrl-C ends it.\n",
+        "Open http://{address}/{token}/{fragment}\nFrom another machine, first run: {}\nCtrl-C ends it.\n",
         tunnel(address.port())
     ))?;
     server.join().map_err(|error| system_call_failed("serve the page", error))
@@ -93,26 +107,51 @@ impl Site {
             _ if request.method() != Method::GET => {
                 response.status(StatusCode::METHOD_NOT_ALLOWED).body(Body::empty())
             }
-            "" => response
-                .header(CONTENT_TYPE, "text/html; charset=utf-8")
-                .body(self.page.clone().into()),
-            "data" => {
-                let snapshot =
-                    self.follower.lock().unwrap_or_else(PoisonError::into_inner).latest();
-                let response = response.header(ETAG, &snapshot.version);
-                match request.headers().get(IF_NONE_MATCH) {
-                    Some(known) if *known == snapshot.version => {
-                        response.status(StatusCode::NOT_MODIFIED).body(Body::empty())
-                    }
-                    _ => response
-                        .header(CONTENT_TYPE, "application/json")
-                        .body(snapshot.data.clone().into()),
-                }
-            }
-            _ => response.status(StatusCode::NOT_FOUND).body(Body::empty()),
+            "" => response.header(CONTENT_TYPE, HTML).body(self.page.clone().into()),
+            _ => self
+                .subject
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .answer(wanted, request, response),
         };
         // Building fails only for a header that is malformed, and ours are fixed.
         response.unwrap_or_default()
+    }
+}
+
+impl Subject {
+    fn answer(
+        &mut self,
+        wanted: &str,
+        request: &Request<Body>,
+        response: Builder,
+    ) -> oxhttp::model::Result<Response<Body>> {
+        let question = Question::parse(request.uri().query().unwrap_or_default());
+        let (kind, outcome) = match (self, wanted) {
+            (Self::Recording(follower), "data") => {
+                let snapshot = follower.latest();
+                let response = response.header(ETAG, &snapshot.version);
+                return match request.headers().get(IF_NONE_MATCH) {
+                    Some(known) if *known == snapshot.version => {
+                        response.status(StatusCode::NOT_MODIFIED).body(Body::empty())
+                    }
+                    _ => response.header(CONTENT_TYPE, JSON).body(snapshot.data.clone().into()),
+                };
+            }
+            (Self::Store(history), "overview") => (JSON, history.overview().map(Body::from)),
+            (Self::Store(history), "data") => (JSON, history.data(&question).map(Body::from)),
+            (Self::Store(history), "compare") => {
+                (HTML, history.comparison(&question).map(Body::from))
+            }
+            _ => return response.status(StatusCode::NOT_FOUND).body(Body::empty()),
+        };
+        match outcome {
+            Ok(body) => response.header(CONTENT_TYPE, kind).body(body),
+            Err(diagnostic) => response
+                .status(StatusCode::UNPROCESSABLE_ENTITY)
+                .header(CONTENT_TYPE, "text/plain; charset=utf-8")
+                .body(diagnostic.to_string().into()),
+        }
     }
 }
 

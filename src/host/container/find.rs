@@ -5,8 +5,10 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use safeprof_protocol::{Code, Diagnostic, TaskId};
+use safeprof_recording::Labels;
 use serde_json::Value;
 
+use super::names;
 use crate::host::cgroups;
 use crate::host::program::output_within;
 
@@ -43,7 +45,9 @@ pub fn cgroup_of(typed: &str) -> Result<PathBuf, Diagnostic> {
         several => {
             let lines = several.iter().take(5).map(|path| format!("--cgroup {}", path.display()));
             let ambiguous = missing(format!("{} containers match {name}", several.len()));
-            Err(ambiguous.cause("their ids start alike").fix_lines(lines.collect()))
+            Err(ambiguous
+                .cause("they have the same name, or their ids start alike")
+                .fix_lines(lines.collect()))
         }
     }
 }
@@ -69,32 +73,50 @@ fn output_of(command: &str, name: &str) -> Option<Vec<u8>> {
     output_within(&mut command, RUNTIME_TIMEOUT, MAX_ANSWER_BYTES)
 }
 
-/// Searches the cgroup tree, for when no runtime answers, as with another user's rootless
-/// container.
+/// Searches the cgroup tree, for when no runtime answers, as when we may not use its socket.
 fn search(name: &str) -> Vec<PathBuf> {
     let Some(top) = cgroups::hierarchy() else { return Vec::new() };
     let mut found = Vec::<PathBuf>::new();
     for cgroup in cgroups::tree(&top).take(MAX_CGROUPS) {
         let is_inside_one = found.last().is_some_and(|last| cgroup.path().starts_with(last));
-        if !is_inside_one && is_named(&cgroup.file_name().to_string_lossy(), name) {
+        let directory = cgroup.file_name().to_string_lossy();
+        let has_name = || match named_by(&directory) {
+            Some(Named::ById(id)) => names::of_container(id).get(Labels::CONTAINER) == Some(name),
+            _ => false,
+        };
+        if !is_inside_one && (is_named(&directory, name) || has_name()) {
             found.push(cgroup.into_path());
         }
     }
     found
 }
 
+/// A container, as the name of its cgroup identifies it.
+#[derive(Debug, PartialEq)]
+pub enum Named<'a> {
+    ById(&'a str),
+    ByName(&'a str),
+}
+
 /// Runtimes name a cgroup `ID`, `PREFIX-ID.scope`, `lxc.payload.NAME` or `machine-NAME.scope`.
-fn is_named(cgroup: &str, name: &str) -> bool {
+pub fn named_by(cgroup: &str) -> Option<Named<'_>> {
     let stem = cgroup.trim_end_matches(".scope");
-    let id = stem.rsplit(['-', ':']).next().unwrap_or(stem);
-    let is_id = id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    let has_name = |prefix| stem.strip_prefix(prefix) == Some(name);
+    let id = stem.rsplit(['-', ':']).next()?;
     // Podman's monitor, conmon, runs in a sibling cgroup with the same id.
-    is_id
-        && !stem.contains("conmon")
-        && name.len() >= MIN_ID_DIGITS
-        && id.starts_with(&name.to_lowercase())
-        || ["lxc.payload.", "machine-"].into_iter().any(has_name)
+    if id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return (!stem.contains("conmon")).then_some(Named::ById(id));
+    }
+    let machine = cgroup.strip_suffix(".scope").and_then(|it| it.strip_prefix("machine-"));
+    cgroup.strip_prefix("lxc.payload.").or(machine).map(Named::ByName)
+}
+
+fn is_named(cgroup: &str, name: &str) -> bool {
+    match named_by(cgroup) {
+        Some(Named::ById(id)) => {
+            name.len() >= MIN_ID_DIGITS && id.starts_with(&name.to_lowercase())
+        }
+        other => other == Some(Named::ByName(name)),
+    }
 }
 
 #[cfg(test)]

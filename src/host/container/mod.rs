@@ -2,6 +2,7 @@
 
 mod find;
 mod inside;
+pub mod names;
 
-pub use self::find::cgroup_of;
+pub use self::find::{Named, cgroup_of, named_by};
 pub use self::inside::{Settings, adapt, is_inside, missing_process};

@@ -5,7 +5,7 @@ mod target;
 
 use std::cell::Cell;
 use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::unistd::getppid;
 use safeprof_policy::Level;
@@ -18,9 +18,10 @@ pub use self::target::{AuditedProcesses, path_of};
 use crate::kernel;
 use crate::privilege::Privilege;
 
-/// The limit on watchdog records, which a caller can provoke at will. Further ones are only
-/// counted.
-const MAX_WATCHDOG_RECORDS: u32 = 200;
+/// The limit on watchdog records, which a caller can provoke at will. It rises by one with each
+/// `TIME_PER_WATCHDOG_RECORD`, and records beyond it are only counted.
+const MAX_WATCHDOG_RECORDS: u64 = 200;
+const TIME_PER_WATCHDOG_RECORD: Duration = Duration::from_secs(600);
 /// Writing to both sinks must take less time than the supervisor's watchdogs allow.
 const SYSLOG_TIMEOUT: Duration = Duration::from_millis(100);
 
@@ -33,7 +34,9 @@ pub struct Audit {
     /// The first failure of each sink.
     sinks: Cell<Sinks>,
     has_started: Cell<bool>,
-    watchdog_records: Cell<u32>,
+    began: Instant,
+    watchdog_records: Cell<u64>,
+    omitted_records: Cell<u32>,
     cost: Cell<Cost>,
 }
 
@@ -71,7 +74,9 @@ impl Audit {
             is_required: Cell::default(),
             sinks: Cell::new(Sinks { syslog: Ok(()), file }),
             has_started: Cell::default(),
+            began: Instant::now(),
             watchdog_records: Cell::default(),
+            omitted_records: Cell::default(),
             cost: Cell::default(),
         };
         audit.write(&Event::Request { asked });
@@ -112,10 +117,11 @@ impl Audit {
 
     pub fn write(&self, event: &Event) {
         if matches!(event, Event::Watchdog { .. }) {
-            self.watchdog_records.set(self.watchdog_records.get().saturating_add(1));
-            if self.watchdog_records.get() > MAX_WATCHDOG_RECORDS {
-                return;
+            let earned = self.began.elapsed().as_secs() / TIME_PER_WATCHDOG_RECORD.as_secs();
+            if self.watchdog_records.get() >= MAX_WATCHDOG_RECORDS + earned {
+                return self.omitted_records.update(|count| count.saturating_add(1));
             }
+            self.watchdog_records.update(|count| count + 1);
         }
         let time = format!("{:.6}", jiff::Timestamp::now());
         let record = Record { time, event, context: &self.context };
@@ -160,7 +166,7 @@ impl Audit {
             outcome,
             reason: last_notice.as_ref().err().map(Fault::to_string),
             cost: self.cost.get().to_json(),
-            omitted: self.watchdog_records.get().saturating_sub(MAX_WATCHDOG_RECORDS),
+            omitted: self.omitted_records.get(),
         });
     }
 }

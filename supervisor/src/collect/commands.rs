@@ -12,12 +12,16 @@ use crate::front_end::Wakeup;
 use crate::sampling::State;
 use crate::{clock, watchdog};
 
+/// More than any run can use, and little enough that sums cannot overflow.
+const MAX_HELPERS_TIME: Duration = Duration::from_secs(u32::MAX as u64);
+
 /// The state that the front end's commands have set.
 pub struct Requests {
     /// Once this is set, every wait returns immediately.
     pub ending: Option<Ending>,
     pub back_off: bool,
     pub sharers: u32,
+    pub helpers: Duration,
 }
 
 impl Collection<'_> {
@@ -66,9 +70,11 @@ impl Collection<'_> {
 
     fn handle_command(&mut self, command: Command) -> Result<(), Fault> {
         match command {
-            Command::Ack { back_off, sharers } => {
+            Command::Ack { back_off, sharers, helpers } => {
                 self.requests.back_off |= back_off;
                 self.requests.sharers = sharers;
+                // It only grows, so that it cannot offset other costs.
+                self.requests.helpers = helpers.clamp(self.requests.helpers, MAX_HELPERS_TIME);
             }
             Command::AddCpu { cpu } => self.sampler.cover(cpu),
             Command::Affinity(cpus) => self.sampler.set_affinity(cpus),

@@ -65,6 +65,7 @@ impl Collection<'_> {
             if let Some(ending) = self.requests.ending {
                 return Ok(ending);
             }
+            self.revocation.check(self.host, &self.grant)?;
         }
     }
 

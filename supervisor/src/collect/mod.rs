@@ -5,6 +5,7 @@ mod control;
 mod files;
 mod finish;
 mod listing;
+mod revocation;
 mod start;
 
 use std::fs::File;
@@ -20,6 +21,7 @@ use safeprof_protocol::fault::{During, Fault, Step};
 use self::commands::Requests;
 pub use self::files::Files;
 use self::listing::Listing;
+use self::revocation::Revocation;
 pub use self::start::Job;
 use crate::front_end::FrontEnd;
 use crate::host::Host;
@@ -38,6 +40,7 @@ struct Collection<'a> {
     front_end: &'a mut FrontEnd,
     host: &'a Host<'a>,
     grant: Grant,
+    revocation: Revocation,
     _slot: Option<File>,
 }
 
@@ -85,10 +88,11 @@ pub fn run<'a>(
 }
 
 impl Collection<'_> {
-    /// The CPU time of the supervisor, the front end and the workers.
+    /// The CPU time of the supervisor, the front end with its helpers, and the workers.
     fn own_cpu_time(&self) -> Duration {
         let processes = [Pid::this(), self.front_end.pid()];
         processes.into_iter().filter_map(clock::cpu_time).sum::<Duration>()
             + self.workers.cpu_time()
+            + self.requests.helpers
     }
 }

@@ -14,6 +14,7 @@ use safeprof_protocol::worker::Setup;
 
 use super::commands::Requests;
 use super::listing::Listing;
+use super::revocation::Revocation;
 use super::{Collection, Files};
 use crate::cgroups::{self, WorkerCgroup};
 use crate::front_end::FrontEnd;
@@ -95,10 +96,11 @@ pub(super) fn start<'a>(
         sampler,
         workers,
         listing: Listing::new(&target),
-        requests: Requests { ending: None, back_off: false, sharers: 1 },
+        requests: Requests { ending: None, back_off: false, sharers: 1, helpers: Duration::ZERO },
         front_end,
         host,
         grant,
+        revocation: Revocation::new(machine),
         _slot: slot,
     };
     collection.sampler.trace_disks()?;
@@ -156,6 +158,7 @@ fn worker_setup(
         preloads_kernel_symbols: granted.method == Method::Cpu,
         memory_limit: limits.memory_bytes,
         file_limit: limits.file_bytes,
+        segments: grant.segments,
         parked,
         verbose,
     }

@@ -26,6 +26,8 @@ pub struct Sampling {
     pub wakes_worker: bool,
     pub event: Event,
     pub kernel_stacks: bool,
+    /// Whether each CPU sample has the id of its task's cgroup.
+    pub tells_cgroups: bool,
     pub rates: Rates,
     /// The most that the event can count in a second. The period is derived from it, so the
     /// frequency is never exceeded.
@@ -223,7 +225,8 @@ fn sampler<'b, 'a>(event: &'b mut Builder<'a>, sampling: Sampling) -> &'b mut Bu
         Event::CpuClock => event.event(Software::CPU_CLOCK).exclude_idle(true),
         Event::Cycles => event.event(Hardware::CPU_CYCLES),
     };
-    with_stacks(event, sampling).sample_period(sampling.period())
+    let cgroup = if sampling.tells_cgroups { SampleFlag::CGROUP } else { SampleFlag::empty() };
+    with_stacks(event, sampling).sample(cgroup).sample_period(sampling.period())
 }
 
 fn analysis_event<'b, 'a>(

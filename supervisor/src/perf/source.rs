@@ -51,6 +51,7 @@ pub fn clock(opener: Opener, kernel_stacks: bool) -> Sampling {
         wakes_worker: false,
         event: Event::CpuClock,
         kernel_stacks,
+        tells_cgroups: false,
         rates: Rates::LOWEST,
         top_counts_per_second: 1e9,
         counts_per_second: 1e9,

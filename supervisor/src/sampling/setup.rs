@@ -36,7 +36,9 @@ impl Setup {
             burst_factor: 1,
         };
         let rates = Rates::decide(grant, conditions);
-        let clock = Sampling { samples_cpu: grant.analyses.has(Analysis::Cpu), rates, ..clock };
+        let samples_cpu = grant.analyses.has(Analysis::Cpu);
+        let tells_cgroups = grant.segments.is_some_and(|segments| segments.tells_cgroups);
+        let clock = Sampling { samples_cpu, tells_cgroups, rates, ..clock };
         let (sampling, costs) = perf::choose_source(opener, grant, (&event_set, clock), probes)?;
         Ok(Self { sampling, event_set, costs, conditions, has_clocks: false })
     }

@@ -1,4 +1,4 @@
-//! Keeps a worker running: starts it, watches it, and replaces it a bounded number of times.
+//! Keeps a worker running: starts it, watches it, and replaces it at a bounded rate.
 
 mod process;
 mod program;
@@ -7,7 +7,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use safeprof_policy::limits::MAX_WORKER_REPLACEMENTS;
+use safeprof_policy::limits::{MAX_WORKER_REPLACEMENTS, SETTLED_WORKER_AGE};
 use safeprof_protocol::control::Notice;
 use safeprof_protocol::fault::{During, Fault, Step, WorkerEnd};
 use safeprof_protocol::worker::{MAX_SOURCES_PER_MESSAGE, Setup, Source, WorkerCommand};
@@ -39,6 +39,8 @@ pub struct WorkerManager<'a> {
     recording: WrappedDescriptor,
     samples_off_cpu: bool,
     sources: Vec<(u64, Source)>,
+    replaced_in_a_row: u32,
+    replaced_at: Duration,
     /// The last worker is gone, and will not be replaced.
     exhausted: bool,
 }
@@ -94,6 +96,8 @@ impl<'a> WorkerProcess<'a> {
             recording,
             samples_off_cpu,
             sources: Vec::new(),
+            replaced_in_a_row: 0,
+            replaced_at: Duration::ZERO,
             exhausted: false,
         };
         workers.send_setup(rings, front_end)?;
@@ -145,7 +149,10 @@ impl<'a> WorkerManager<'a> {
         rings: &Rings,
         front_end: &mut FrontEnd,
     ) -> Result<(), Fault> {
-        self.exhausted = true;
+        if clock::now() > self.replaced_at + SETTLED_WORKER_AGE {
+            self.replaced_in_a_row = 0;
+        }
+        (self.exhausted, self.replaced_at) = (true, clock::now());
         while self.exhausted {
             let WorkerProcess { privilege, program, limits, cgroup, worker, .. } =
                 &mut self.current;
@@ -153,9 +160,10 @@ impl<'a> WorkerManager<'a> {
             if cgroup.ran_out_of_memory() {
                 why = WorkerEnd::OutOfMemory;
             }
-            if self.setup.generation >= MAX_WORKER_REPLACEMENTS || front_end.is_gone() {
+            if self.replaced_in_a_row >= MAX_WORKER_REPLACEMENTS || front_end.is_gone() {
                 return Err(lost(why));
             }
+            self.replaced_in_a_row += 1;
             front_end.warn(Fault::WorkerLost { why, replaced: true });
             *worker = Worker::start(privilege, program, *limits).during(Step::StartWorker)?;
             self.setup = Setup {

@@ -1,0 +1,79 @@
+//! Tells the unit, container and pod of a cgroup from its path.
+
+use std::path::Path;
+
+use safeprof_recording::Labels;
+
+use super::container::{self, Named, names};
+
+/// What a cgroup's path says of it.
+#[derive(Debug, Default, PartialEq)]
+struct Place<'a> {
+    unit: Option<&'a str>,
+    container: Option<Named<'a>>,
+    pod_uid: Option<&'a str>,
+}
+
+pub fn of_cgroup(path: &Path) -> Labels {
+    let path = path.to_string_lossy();
+    let Place { unit, container, pod_uid } = place(&path);
+    let mut labels = pod_uid.map(names::of_pod).unwrap_or_default();
+    match container {
+        Some(Named::ById(id)) => return labels.with(&names::of_container(id)),
+        Some(Named::ByName(name)) => labels.set(Labels::CONTAINER, name),
+        None => labels.set(Labels::UNIT, unit.unwrap_or_default()),
+    }
+    labels
+}
+
+/// Whatever is below a container or a service is theirs to name, and is ignored. A user's own
+/// service manager is an exception.
+fn place(path: &str) -> Place<'_> {
+    let mut place = Place::default();
+    for step in path.split('/') {
+        place.pod_uid = pod_uid(step).or(place.pod_uid);
+        place.container = container::named_by(step);
+        if place.container.is_some() {
+            break;
+        }
+        let may_nest = place.unit.is_none_or(|unit| unit.starts_with("user@"));
+        if may_nest && (step.ends_with(".service") || step.ends_with(".scope")) {
+            place.unit = Some(step);
+        }
+    }
+    place
+}
+
+/// The kubelet names a pod's cgroup `podUID`, or `kubepods-CLASS-podUID.slice`.
+fn pod_uid(step: &str) -> Option<&str> {
+    let (_, uid) = step.split(".slice").next()?.rsplit_once("pod")?;
+    let is_uid = uid.bytes().all(|it| it.is_ascii_hexdigit() || b"-_".contains(&it));
+    (is_uid && uid.len() >= 32).then_some(uid)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_layouts_of_systemd_and_the_runtimes_are_understood() {
+        let (id, uid) = ("3f9a".repeat(16), "0b1c2d3e_aaaa_bbbb_cccc_0123456789ab");
+        let of_unit = |unit| Place { unit: Some(unit), ..Place::default() };
+        let in_container = Place { container: Some(Named::ById(&id)), ..Place::default() };
+        let in_pod = Place { pod_uid: Some(uid), container: Some(Named::ById(&id)), unit: None };
+        for (path, expected) in [
+            ("/", &Place::default()),
+            (
+                "/system.slice/system-pg.slice/pg@15.service/inner.service",
+                &of_unit("pg@15.service"),
+            ),
+            ("/user.slice/user@1000.service/app.slice/sync.service", &of_unit("sync.service")),
+            ("/system.slice/docker-ID.scope/system.slice/cron.service", &in_container),
+            ("/../../docker/ID", &in_container),
+            ("/kubepods/burstable/podUID/ID", &in_pod),
+            ("/kubepods.slice/kubepods-podUID.slice/cri-containerd-ID.scope", &in_pod),
+        ] {
+            assert_eq!(&place(&path.replace("UID", uid).replace("ID", &id)), expected, "{path}");
+        }
+    }
+}
