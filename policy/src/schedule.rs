@@ -24,7 +24,7 @@ pub const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 /// Each interval costs a few wake-ups and a counter read per thread, so intervals are longer with a
 /// small budget or many threads.
 pub fn interval_length(budget: Budget, threads: usize, jitter: f64) -> Duration {
-    jittered_length(0.002 + 2e-5 * threads as f64, budget, jitter)
+    jittered_length(0.004 + 2e-5 * threads as f64, budget, jitter)
 }
 
 /// The length of the next interval for the method `cpu`, whose cost does not jump when the target's

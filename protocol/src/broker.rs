@@ -114,9 +114,7 @@ pub enum Unavailable {
     TooLarge,
     #[error("the limit on open files (ulimit -n) was reached")]
     NoDescriptors,
-    #[error(
-        "reading its debug information for each segment would cost too much; safeprof report --debug-dir can add the lines"
-    )]
+    #[error("its debug information is too large to be read for each segment")]
     TooCostly,
     #[error("reading it took too long")]
     TimedOut,

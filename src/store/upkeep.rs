@@ -19,6 +19,8 @@ use crate::host::disk::Space;
 /// A power cut loses what was written in this time, and the second that is still in the worker.
 const SYNC_EVERY: Duration = Duration::from_secs(3);
 const MAX_SEGMENT_BYTES: u64 = 64 << 20;
+/// Rewriting a segment up to this size would cost more than it saves.
+const SMALL_BYTES: u64 = 8 << 10;
 /// Room is kept for two open segments and for the sealed copy of one.
 const SEGMENTS_IN_RESERVE: u64 = 3;
 
@@ -67,6 +69,8 @@ pub(super) struct Upkeep {
     sealed_bytes: u64,
     /// The open segments. Those without a file were left by an earlier agent.
     open: BTreeMap<SegmentName, Option<File>>,
+    /// Sealed segments whose end may not be on the disk yet.
+    unsynced: Vec<File>,
     /// The size at which the store stays while its disk is short of space.
     held_at: Option<u64>,
     has_new_names: bool,
@@ -82,8 +86,18 @@ impl Upkeep {
             }
         }
         let sealed_bytes = sealed.values().sum();
-        let (held_at, has_new_names) = (None, true);
-        Ok(Self { folder, limits, news, sealed, sealed_bytes, open, held_at, has_new_names })
+        let (unsynced, held_at, has_new_names) = (Vec::new(), None, true);
+        Ok(Self {
+            folder,
+            limits,
+            news,
+            sealed,
+            sealed_bytes,
+            open,
+            unsynced,
+            held_at,
+            has_new_names,
+        })
     }
 
     /// Runs until the writer is dropped.
@@ -114,30 +128,33 @@ impl Upkeep {
     }
 
     fn sync(&mut self) {
-        let mut outcome = self.open.values().flatten().try_for_each(File::sync_data);
+        let unsynced = std::mem::take(&mut self.unsynced);
+        let mut outcome =
+            unsynced.iter().chain(self.open.values().flatten()).try_for_each(File::sync_data);
         if std::mem::take(&mut self.has_new_names) {
             outcome = outcome.and(self.folder.sync());
         }
         self.note("sync", outcome);
     }
 
-    /// A segment that cannot be rewritten, as when it is damaged, is kept as it is.
+    /// A segment that is small or cannot be rewritten, as when it is damaged, is only renamed.
     fn seal(&mut self, open: SegmentName) {
         let (folder, sealed) = (&self.folder, open.sealed());
         let (from, to) = (open.to_string(), sealed.to_string());
-        let rewritten =
-            folder.open(&from).and_then(|it| folder.replace(&to, |out| sealer::seal(&it, out)));
-        let outcome = match rewritten {
+        let rewrite =
+            || folder.open(&from).and_then(|it| folder.replace(&to, |out| sealer::seal(&it, out)));
+        let is_rewritten = folder.bytes_of(open) > SMALL_BYTES
+            && rewrite()
+                .inspect_err(|error| tracing::debug!(%error, from, "kept as it is"))
+                .is_ok();
+        let file = self.open.remove(&open).flatten();
+        let outcome = if is_rewritten {
             // The open segment must not vanish before the sealed one is durable.
-            Ok(()) => folder.sync().and_then(|()| folder.remove(&from)),
-            Err(error) => {
-                tracing::debug!(%error, from, "kept as it is");
-                let file = self.open.get(&open).and_then(Option::as_ref);
-                let _ = file.map(File::sync_data);
-                folder.rename(&from, &to)
-            }
+            folder.sync().and_then(|()| folder.remove(&from))
+        } else {
+            self.unsynced.extend(file);
+            folder.rename(&from, &to)
         };
-        self.open.remove(&open);
         let bytes = self.folder.bytes_of(sealed);
         self.sealed_bytes += bytes;
         self.sealed_bytes -= self.sealed.insert(sealed, bytes).unwrap_or(0);

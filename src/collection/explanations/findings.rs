@@ -5,7 +5,7 @@ use safeprof_policy::limits::MAX_STACK_COPY_BYTES;
 use safeprof_policy::method::{Forecast, Load, Obstacle};
 use safeprof_policy::units::format_size;
 use safeprof_policy::{Analysis, Level, Method, Request};
-use safeprof_protocol::broker::Progress;
+use safeprof_protocol::broker::{Progress, Unavailable};
 use safeprof_protocol::control::Granted;
 use safeprof_protocol::{Code, Diagnostic};
 use safeprof_recording::Totals;
@@ -129,5 +129,9 @@ fn files_without(code: Code, what: &str, files: &Files) -> Option<Diagnostic> {
         1 => why.to_string(),
         _ => format!("{path}: {why}"),
     });
-    Some(Diagnostic::new(code, message).cause(causes.collect::<Vec<_>>().join("; ")))
+    let missing = Diagnostic::new(code, message).cause(causes.collect::<Vec<_>>().join("; "));
+    Some(match files.first.iter().any(|(_, why)| *why == Unavailable::TooCostly) {
+        true => missing.fix("add them later: safeprof report --debug-dir DIR, where DIR has the program or its debug file"),
+        false => missing,
+    })
 }
