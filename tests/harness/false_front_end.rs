@@ -117,9 +117,7 @@ pub fn id(task: u32) -> TaskId {
 
 pub fn usual_request() -> Request {
     Request {
-        segments: random.bool().then(|| {
-            Segments::new(Duration::from_nanos(random.u64(..)), (random.u64(..), 0), random.bool())
-        }),
+        segments: None,
         target: TargetKind::Processes,
         method: None,
         load: Load::default(),
@@ -188,6 +186,9 @@ fn random_first_command(random: &mut Rng, pid: u32) -> Command {
         disk_requests,
         eager_worker,
         real_time,
+        segments: random.bool().then(|| {
+            Segments::new(Duration::from_nanos(random.u64(..)), (random.u64(..), 0), random.bool())
+        }),
         ..usual
     };
     let target = if is_wide { Target::System } else { Target::Processes(vec![id(pid)]) };

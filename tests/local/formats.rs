@@ -5,7 +5,7 @@ use serde_json::Value;
 use crate::harness::Scene;
 
 /// Whether `new` has all that `old` has. Only fields, and diagnostics at the end, may be added.
-fn keeps(new: &Value, old: &Value, place: &str) {
+pub fn keeps(new: &Value, old: &Value, place: &str) {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => old.iter().for_each(|(key, old)| {
             let new = new.get(key).unwrap_or_else(|| panic!("{place}/{key} is gone"));

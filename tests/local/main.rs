@@ -6,6 +6,7 @@
 mod harness;
 
 mod accuracy;
+mod agent;
 mod analyses;
 mod attach;
 mod audit;

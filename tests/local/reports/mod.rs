@@ -8,7 +8,7 @@ mod filters;
 mod page;
 #[allow(dead_code, reason = "it is shared with the tests of the report crate")]
 #[path = "../../../report/tests/reports/recorder.rs"]
-mod recorder;
+pub mod recorder;
 mod view;
 
 use std::path::Path;
@@ -18,6 +18,7 @@ use safeprof_recording::records::Activity::{Sampling, Shed};
 use safeprof_recording::records::{Measure, Module};
 
 use self::recorder::{MS, Recorder};
+pub use self::view::Viewer;
 use crate::harness::Scene;
 
 const HOSTILE: &str =
@@ -69,7 +70,7 @@ fn save(scene: &Scene, name: &str, recorder: &Recorder) {
 }
 
 /// Runs a file of `report/page/tests` on what a scene holds.
-fn run_in_chromium(scene: &Scene, file: &str) {
+pub fn run_in_chromium(scene: &Scene, file: &str) {
     let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("report/page/tests").join(file);
     let outcome = Command::new("node").arg(file).current_dir(scene.path("")).output();
     let outcome = outcome.expect("this test needs Node: tests/run");
