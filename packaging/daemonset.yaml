@@ -43,7 +43,7 @@ spec:
           ports: [{name: metrics, containerPort: 9464}]
           resources:
             requests: {cpu: 10m, memory: 128Mi}
-            limits: {memory: 512Mi}
+            limits: {memory: 1Gi}
           securityContext:
             # Kubernetes gives capabilities to no other user.
             runAsUser: 0
@@ -65,15 +65,17 @@ spec:
                 - SYS_PTRACE
                 - DAC_READ_SEARCH
                 - CHECKPOINT_RESTORE
-                # To run the worker as another user, and to end it.
+                # To run the worker and the sender as other users, and to end them.
                 - SETUID
                 - SETGID
                 - KILL
           volumeMounts:
             - {name: store, mountPath: /var/lib/safeprof/store}
+            - {name: policy, mountPath: /etc/safeprof, readOnly: true}
             - {name: journal, mountPath: /run}
             - {name: audit, mountPath: /var/log/safeprof}
       volumes:
         - {name: store, hostPath: {path: /var/lib/safeprof/node-store, type: DirectoryOrCreate}}
+        - {name: policy, hostPath: {path: /etc/safeprof, type: DirectoryOrCreate}}
         - {name: audit, hostPath: {path: /var/log/safeprof, type: DirectoryOrCreate}}
         - {name: journal, emptyDir: {}}

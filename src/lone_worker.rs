@@ -16,7 +16,6 @@ use crate::host::installation::{WORKER, beside_us};
 use crate::host::orphans::spawn_registered;
 use crate::sys;
 
-pub const MEMORY_BYTES: u64 = 2 << 30;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A worker that has got its one order.
@@ -27,7 +26,11 @@ pub struct LoneWorker {
 
 impl LoneWorker {
     /// Root's worker is switched to an unused uid, which takes capabilities.
-    pub fn start(order: &WorkerCommand, files: &[BorrowedFd]) -> Result<Self, Diagnostic> {
+    pub fn start(
+        order: &WorkerCommand,
+        files: &[BorrowedFd],
+        memory_bytes: u64,
+    ) -> Result<Self, Diagnostic> {
         let program = beside_us(WORKER)?;
         let start = || -> io::Result<_> {
             let (program, (ours, theirs)) = (File::open(&program)?, socket_pair()?);
@@ -38,7 +41,7 @@ impl LoneWorker {
                 command.uid(WORKER_ID).gid(WORKER_ID);
             }
             let child =
-                spawn_registered(sys::limit_memory(command.process_group(0), MEMORY_BYTES))?;
+                spawn_registered(sys::limit_memory(command.process_group(0), memory_bytes))?;
             drop(command);
             let worker = Self { child: SharedChild::new(child)?, orders: Channel::new(ours) };
             worker.orders.receive(START_TIMEOUT).map_err(io::Error::other)?;

@@ -63,7 +63,10 @@ fn main() -> ExitCode {
     }
     match action {
         Action::Collect(options) => wrapped(collect::run(&options)),
-        Action::Agent(options) => plain(commands::agent::run(&options)),
+        Action::Agent(options) => match commands::agent::run(&options) {
+            Err(refusal) if agent::is_final(&refusal) => wrapped(Err(refusal)),
+            outcome => plain(outcome),
+        },
         Action::AgentSender => plain(agent::sender::process::run()),
         Action::Push(options) => plain(commands::push::run(&options)),
         Action::Report(options) => plain(report::run(&options)),

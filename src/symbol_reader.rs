@@ -11,9 +11,10 @@ use safeprof_protocol::worker::WorkerCommand;
 use safeprof_protocol::{Channel, ChannelError, Diagnostic, socket_pair};
 
 use crate::diagnostics::system_call_failed;
-use crate::lone_worker::{LoneWorker, MEMORY_BYTES};
+use crate::lone_worker::LoneWorker;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+const MEMORY_BYTES: u64 = 2 << 30;
 
 /// A sandboxed worker process that answers questions about symbols.
 pub struct SymbolReader {
@@ -30,7 +31,7 @@ impl SymbolReader {
         let (ours, theirs) =
             socket_pair().map_err(|error| system_call_failed("make a socket", error))?;
         let order = WorkerCommand::Name { memory_limit: MEMORY_BYTES };
-        let _process = LoneWorker::start(&order, &[theirs.as_fd()])?;
+        let _process = LoneWorker::start(&order, &[theirs.as_fd()], MEMORY_BYTES)?;
         Ok(Self { _process, worker: Channel::new(ours), is_answering: false.into() })
     }
 

@@ -138,6 +138,11 @@ pub fn limit_memory(command: &mut Command, bytes: u64) -> &mut Command {
     unsafe { command.pre_exec(limit) }
 }
 
+pub fn withhold_ambient_capabilities(command: &mut Command) -> &mut Command {
+    // SAFETY: between fork and exec, this makes one system call and nothing else.
+    unsafe { command.pre_exec(|| Ok(rustix::thread::clear_ambient_capability_set()?)) }
+}
+
 /// Attaches a classic BPF filter to a socket.
 pub fn attach_filter(socket: BorrowedFd, program: &[libc::sock_filter]) -> io::Result<()> {
     let program =

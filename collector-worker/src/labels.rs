@@ -29,16 +29,17 @@ impl LabelCache {
         if self.by_cgroup.len() + self.by_process.len() >= MAX_REMEMBERED {
             self.clear();
         }
-        let mut ask = || {
+        let mut ask = |cgroup| {
             let (file, mut text) =
                 (broker.ask(Query::Labels { pid: TaskId::new(pid)?, cgroup }), String::new());
             file.ok()?.take(MAX_NAME_BYTES as u64).read_to_string(&mut text).ok()?;
             Some(if text.is_empty() { 0 } else { tables.string(&text) })
         };
-        match ask() {
-            Some(labels) if cgroup != 0 => *self.by_cgroup.entry(cgroup).or_insert(labels),
-            labels => *self.by_process.entry((pid, cgroup)).or_insert(labels.unwrap_or(0)),
+        if let Some(labels) = (cgroup != 0).then(|| ask(cgroup)).flatten() {
+            return *self.by_cgroup.entry(cgroup).or_insert(labels);
         }
+        // The cgroup that the process is in now says nothing of others in the sampled one.
+        *self.by_process.entry((pid, cgroup)).or_insert(ask(0).unwrap_or(0))
     }
 
     pub fn clear(&mut self) {

@@ -98,6 +98,15 @@ pub struct Grant {
 }
 
 impl Grant {
+    /// Whether this grant, decided anew from an earlier one's request, allows all that that did.
+    pub fn upholds(&self, earlier: &Self) -> bool {
+        let has_one_sampler = earlier.analyses == Analyses::from_iter([Analysis::Cpu]);
+        let used_hz = if has_one_sampler { earlier.burst_hz(u32::MAX) } else { u32::MAX };
+        self.request == earlier.request
+            && self.may_use_clock >= earlier.may_use_clock
+            && self.max_total_hz >= earlier.max_total_hz.min(used_hz)
+    }
+
     pub(crate) fn burst_hz(&self, factor: u32) -> u32 {
         let factor = if self.allows_bursts { factor.clamp(1, FASTER_IN_BURSTS) } else { 1 };
         (self.frequency_hz * factor)

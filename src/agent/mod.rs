@@ -41,8 +41,6 @@ use crate::{cli, console};
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 const LONG_RUN: Duration = Duration::from_secs(20);
-/// A missing target is looked for as often as the budget allows, but at least this often.
-const MAX_PAUSE_FOR_TARGET: Duration = Duration::from_secs(5);
 /// A refusal with one of these codes ends the agent, even after it has worked.
 const FINAL_REFUSALS: [Code; 6] = [
     Code::PolicyDenied,
@@ -67,6 +65,12 @@ struct Agent<'a> {
     must_reload: Arc<AtomicBool>,
     manager: ServiceManager,
     log: Log,
+}
+
+/// Whether starting the agent again would only meet the same refusal.
+pub fn is_final(refusal: &Diagnostic) -> bool {
+    FINAL_REFUSALS.contains(&refusal.code)
+        || [Code::SettingsInvalid, Code::AgentStopped].contains(&refusal.code)
 }
 
 /// Runs until a signal, `safeprof stop` or the end of the processes of `--pid`. An error is a
@@ -109,7 +113,7 @@ impl Agent<'_> {
                     self.wait_because(refusal);
                     let affordable =
                         cost.div_f64(self.services.settings.sampling.budget.fraction());
-                    affordable.clamp(MIN_PAUSE, MAX_PAUSE_FOR_TARGET)
+                    affordable.clamp(MIN_PAUSE, MAX_PAUSE)
                 }
                 Ok(()) if self.must_restart => Duration::ZERO,
                 outcome => {
@@ -126,7 +130,8 @@ impl Agent<'_> {
             match self.stop {
                 Some(Stop::Asked) => return Ok(()),
                 Some(Stop::TargetEnded) => {
-                    return Ok(console::say("safeprof: the target has ended"));
+                    console::say("safeprof: the target has ended");
+                    return Ok(());
                 }
                 Some(Stop::TimeIsUp) => {
                     return Err(Diagnostic::new(
@@ -141,7 +146,11 @@ impl Agent<'_> {
 
     fn collect(&mut self) -> Result<(), Diagnostic> {
         self.must_restart = false;
-        let Some(target) = self.target() else { return Ok(self.stop = Some(Stop::TargetEnded)) };
+        let Some(target) = self.target() else {
+            self.stop = Some(Stop::TargetEnded);
+            return Ok(());
+        };
+        self.services.renew_lost_store()?;
         let Services { settings, store, .. } = &self.services;
         store.check_room()?;
         let config = settings.sampling.config(target, store, self.flags.verbosity.verbose);
@@ -196,6 +205,7 @@ impl Agent<'_> {
     }
 
     fn reload(&mut self) {
+        self.must_restart |= self.services.has_lost_store();
         let (old, was_proven) = (self.services.settings.clone(), self.is_proven());
         match Settings::load(self.flags).and_then(|new| self.services.change_to(new)) {
             Err(mistake) => keep_old_settings(mistake),

@@ -1,6 +1,5 @@
 //! The parts of the agent that outlast a collection: the store and the sender.
 
-use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -56,12 +55,7 @@ impl Services {
     /// Applies new settings, or else keeps the old ones. The sender is always started anew, so that
     /// it reads its credentials again.
     pub fn change_to(&mut self, new: Settings) -> Result<(), Diagnostic> {
-        let identity = |it: std::fs::Metadata| (it.dev(), it.ino());
-        let [ours, named] = [&self.store.folder.path, &new.sampling.store]
-            .map(|it| it.metadata().map(identity).ok());
-        let store = match new.sampling.store == self.settings.sampling.store
-            || named.is_some() && named == ours
-        {
+        let store = match self.store.folder.is_at(&new.sampling.store) {
             true => Arc::clone(&self.store),
             false => Arc::new(Writer::open(&new.sampling.store, new.limits)?),
         };
@@ -72,6 +66,15 @@ impl Services {
         store.set_limits(new.limits);
         (self.settings, self.store) = (new, store);
         Ok(())
+    }
+
+    /// Makes a new store if someone has deleted or moved ours.
+    pub fn renew_lost_store(&mut self) -> Result<(), Diagnostic> {
+        if self.has_lost_store() { self.change_to(self.settings.clone()) } else { Ok(()) }
+    }
+
+    pub fn has_lost_store(&self) -> bool {
+        !self.store.folder.is_at(&self.settings.sampling.store)
     }
 
     /// Passes the store's news on, and keeps the sender running.

@@ -77,6 +77,7 @@ impl Settings {
         let limits = Limits {
             age: flags.keep.or(file.keep).unwrap_or(DEFAULT_AGE),
             bytes: flags.max_size.or(file.max_size).unwrap_or(DEFAULT_STORE_BYTES),
+            memory_bytes: flags.max_memory.or(file.max_memory).unwrap_or(DEFAULT_MEMORY_BYTES),
         };
         let budget =
             flags.max_overhead.or(file.max_overhead).or(DEFAULT_BUDGET_PPM.try_into().ok());
@@ -87,7 +88,7 @@ impl Settings {
             segment: flags.segment.or(file.segment).unwrap_or(DEFAULT_SEGMENT),
             analyses,
             frequency_hz: flags.frequency.or(file.frequency).unwrap_or(DEFAULT_FREQUENCY_HZ),
-            memory_bytes: flags.max_memory.or(file.max_memory).unwrap_or(DEFAULT_MEMORY_BYTES),
+            memory_bytes: limits.memory_bytes,
             segment_bytes: limits.segment_bytes(),
             labels: host_label().with(&cli::labels(&[file.label, flags.label].concat())?),
         };

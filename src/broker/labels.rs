@@ -2,12 +2,10 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{Seek, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use rustix::fs::{MemfdFlags, memfd_create};
 use safeprof_policy::TargetKind;
 use safeprof_procfs as procfs;
 use safeprof_protocol::TaskId;
@@ -15,7 +13,7 @@ use safeprof_protocol::broker::Unavailable;
 use walkdir::os::unix::DirEntryExt;
 
 use super::unavailable;
-use crate::host::{cgroups, labels};
+use crate::host::{cgroups, labels, memory_file};
 use crate::target::Target;
 
 const MAX_CGROUPS: usize = 1 << 16;
@@ -38,10 +36,7 @@ impl Cgroups {
             _ => self.paths.get(&id).cloned().or_else(|| self.find(target, present(), id)),
         };
         let text = labels::of_cgroup(&path.ok_or(Unavailable::Gone)?).to_string();
-        let mut file =
-            File::from(memfd_create("labels", MemfdFlags::CLOEXEC).map_err(unavailable)?);
-        file.write_all(text.as_bytes()).and_then(|()| file.rewind()).map_err(unavailable)?;
-        Ok(file)
+        memory_file::holding(text.as_bytes()).map_err(unavailable)
     }
 
     /// `present` is where the sampled process is now. If it has moved or ended, a target that is a
@@ -53,16 +48,18 @@ impl Cgroups {
         let hierarchy = cgroups::hierarchy()?;
         let has_id =
             |path: &PathBuf| fs::metadata(hierarchy.join(path)).is_ok_and(|it| it.ino() == id);
-        if let Some(path) = present.clone().filter(has_id) {
+        if let Some(path) = present.filter(has_id) {
             return Some(self.paths.entry(id).or_insert(path).clone());
         }
-        let top = match &target.cgroup {
+        // In a container with the host's pids, our own tree shows only that container.
+        let hosts = Path::new("/proc/1/root").join(hierarchy.strip_prefix("/").ok()?);
+        self.search(match &target.cgroup {
             Some((_, path)) => path,
-            None => Some(&hierarchy).filter(|_| target.kind == TargetKind::System)?,
-        };
-        self.search(top);
-        // A cgroup outside our cgroup namespace may be in no directory that we can see.
-        self.paths.get(&id).cloned().or(present.filter(|path| path.starts_with("..")))
+            None if target.kind != TargetKind::System => return None,
+            None if hosts.exists() => &hosts,
+            None => &hierarchy,
+        });
+        self.paths.get(&id).cloned()
     }
 
     fn search(&mut self, top: &Path) {

@@ -26,7 +26,7 @@ use safeprof_procfs::Process;
 use safeprof_protocol::broker::{
     Answer, FromWorker, MAX_LIVING, Problem, Progress, Query, Sighting, Unavailable,
 };
-use safeprof_protocol::{Channel, TaskId};
+use safeprof_protocol::{Channel, ChannelError, TaskId};
 
 pub use self::debug_files::{DebugFileQuery, find_part};
 pub use self::files::{mapped, open_program};
@@ -38,6 +38,8 @@ use crate::collection::SegmentFiles;
 use crate::host::privilege::{self, TO_OPEN_FILES};
 use crate::target::{Target, sighted};
 
+/// How often the roots of processes that have ended are let go.
+const TIME_BETWEEN_SWEEPS: Duration = Duration::from_secs(30);
 const COPY_ROOM_LASTS: Duration = Duration::from_secs(3600);
 
 /// A message from a worker that needs no answer, or the news that the worker has disconnected.
@@ -79,7 +81,18 @@ pub fn start(
         let (jit_processes, cgroups, mut living): (_, _, Vec<_>) = Default::default();
         let (roots, room_due) = (Roots::of(&access.target), Instant::now());
         let mut memory = Memory { roots, jit_processes, cgroups, copy_room: 0, room_due };
-        while let Ok(received) = worker.receive(Duration::MAX) {
+        let mut sweep_due = Instant::now() + TIME_BETWEEN_SWEEPS;
+        loop {
+            if Instant::now() >= sweep_due {
+                sweep_due = Instant::now() + TIME_BETWEEN_SWEEPS;
+                memory.roots.sweep();
+                memory.jit_processes.sweep();
+            }
+            let received = match worker.receive(TIME_BETWEEN_SWEEPS) {
+                Ok(received) => received,
+                Err(ChannelError::TimedOut) => continue,
+                Err(_) => break,
+            };
             match received.message {
                 FromWorker::Ask { id, query } => {
                     let file = answer(&query, &access, &mut memory);

@@ -10,6 +10,9 @@ use rustix::fs::{
     readlinkat, statx,
 };
 use rustix::io::{Errno, Result};
+use safeprof_procfs::Process;
+
+use super::member::Member;
 
 /// An `O_PATH` descriptor refers to a file without opening it, so devices and FIFOs are unaffected.
 pub const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -81,6 +84,31 @@ impl Root {
 fn steps_backwards(path: &Path) -> impl Iterator<Item = OsString> {
     let steps = path.components().rev().filter(|step| *step != Component::CurDir);
     steps.map(Component::as_os_str).map(OsStr::to_owned)
+}
+
+/// A member's root, which is kept for a while after its exit. An open root keeps its file system
+/// from being unmounted.
+pub struct HeldRoot {
+    pub root: Root,
+    pub process: Process,
+    has_ended: bool,
+}
+
+impl HeldRoot {
+    pub fn of(member: &Member) -> Option<Self> {
+        let process = Process::read(member.id())?;
+        Some(Self { root: Root::at(member.path("root")).ok()?, process, has_ended: false })
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.process.reread().is_some_and(|it| !it.has_ended())
+    }
+
+    /// False at the second sweep after the exit, which leaves the worker time for its last queries.
+    pub fn survives_sweep(&mut self) -> bool {
+        let has_ended = !self.is_in_use();
+        !std::mem::replace(&mut self.has_ended, has_ended)
+    }
 }
 
 #[cfg(test)]

@@ -5,8 +5,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::member::Member;
-use super::root::Root;
-use crate::host::invoker;
+use super::root::{HeldRoot, Root};
+use crate::host::privilege;
 use crate::target::Target;
 
 /// An open root keeps its file system from being unmounted, so only a few are held.
@@ -18,7 +18,8 @@ const TIME_BETWEEN_SCANS: Duration = Duration::from_secs(1);
 pub struct Roots {
     /// The roots of the processes last asked about, latest first. A process has often exited by the
     /// time of the query, and its root is probably one of these.
-    theirs: Vec<Root>,
+    theirs: Vec<HeldRoot>,
+    has_seen_one: bool,
     /// Our own root. `None` for a container target, even though the container runtime briefly runs
     /// in the container's cgroup with this root.
     ours: Option<Root>,
@@ -32,9 +33,10 @@ impl Roots {
     pub fn of(target: &Target) -> Self {
         let is_system = target.process_tree.is_none() && target.cgroup.is_none();
         let ours = Root::at("/").ok().filter(|_| !target.is_container);
-        let is_open = is_system || target.is_launched() || !invoker::started_as().is_root();
+        let is_open = is_system || target.is_launched() || !privilege::exceeds_a_user();
         Self {
             theirs: Vec::new(),
+            has_seen_one: false,
             may_search_ours: is_open && ours.is_some(),
             ours,
             scanned_at: None,
@@ -56,24 +58,34 @@ impl Roots {
 
     /// Returns false if the process has exited, or if it has the host's root in a container target.
     fn add(&mut self, process: &Member) -> bool {
-        let Ok(root) = Root::at(process.path("root")) else { return false };
-        let is_our_directory = || Root::at("/").map_or(true, |ours| ours.is_same_directory(&root));
+        let Some(held) = HeldRoot::of(process) else { return false };
+        let root = &held.root;
+        let is_our_directory = || Root::at("/").map_or(true, |ours| ours.is_same_directory(root));
         if self.ours.is_none() && is_our_directory() {
             return false;
         }
         // The maps of a process in a chroot show paths from our root.
         self.may_search_ours |= self.ours.as_ref().is_some_and(|ours| {
-            !self.may_search_ours && (ours.is_same_directory(&root) || has_our_mounts(process))
+            !self.may_search_ours && (ours.is_same_directory(root) || has_our_mounts(process))
         });
-        self.theirs.retain(|known| !known.is(&root));
+        // A container's first process outlives the others, so the earlier holder stays if it can.
+        let known = self.theirs.extract_if(.., |known| known.root.is(root)).next();
         self.theirs.truncate(MAX_ROOTS - 1);
-        self.theirs.insert(0, root);
+        self.theirs.insert(0, known.filter(HeldRoot::is_in_use).unwrap_or(held));
+        self.has_seen_one = true;
         true
     }
 
+    pub fn sweep(&mut self) {
+        self.theirs.retain_mut(HeldRoot::survives_sweep);
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Root> {
-        let is_new = |ours: &&Root| !self.theirs.iter().any(|known| known.is(ours));
-        self.theirs.iter().chain(self.ours.iter().filter(|_| self.may_search_ours).filter(is_new))
+        let is_new = |ours: &&Root| !self.theirs.iter().any(|known| known.root.is(ours));
+        self.theirs
+            .iter()
+            .map(|held| &held.root)
+            .chain(self.ours.iter().filter(|_| self.may_search_ours).filter(is_new))
     }
 
     pub fn include_ours(&self) -> bool {
@@ -82,7 +94,7 @@ impl Roots {
 
     /// Our own root, as long as no process of the target has lived long enough to show its root.
     pub fn fallback(&self) -> Option<&Root> {
-        self.ours.as_ref().filter(|_| self.theirs.is_empty() && !self.may_search_ours)
+        self.ours.as_ref().filter(|_| !self.has_seen_one && !self.may_search_ours)
     }
 }
 

@@ -15,7 +15,7 @@ use safeprof_protocol::runtime::Runtime;
 
 use super::files::{as_path, open_regular};
 use super::member::Member;
-use super::root::Root;
+use super::root::HeldRoot;
 use super::unavailable;
 use crate::host::clock;
 use crate::target::Target;
@@ -34,8 +34,7 @@ pub struct JitProcesses(VecDeque<JitProcess>);
 
 /// What is needed to find and verify a process's perf map or jitdump, even after it has exited.
 struct JitProcess {
-    process: Process,
-    root: Root,
+    held: HeldRoot,
     /// Its pid in its own pid namespace, which is the one in the perf map's name.
     inner_pid: u32,
     uid: u32,
@@ -88,17 +87,21 @@ impl JitProcesses {
         (u32::from_ne_bytes(magic) == JITDUMP_MAGIC).then_some(file).ok_or(Unavailable::Malformed)
     }
 
+    pub fn sweep(&mut self) {
+        self.0.retain_mut(|jit| jit.held.survives_sweep());
+    }
+
     fn find(
         &mut self,
         process: TaskId,
         member: Option<&Member>,
     ) -> Result<&JitProcess, Unavailable> {
         if let Some(jit) = member.and_then(JitProcess::of) {
-            self.0.retain(|known| known.process.id != process);
+            self.0.retain(|known| known.held.process.id != process);
             self.0.truncate(MAX_REMEMBERED - 1);
             self.0.push_front(jit);
         }
-        self.0.iter().find(|known| known.process.id == process).ok_or(Unavailable::Gone)
+        self.0.iter().find(|known| known.held.process.id == process).ok_or(Unavailable::Gone)
     }
 }
 
@@ -110,11 +113,10 @@ impl JitProcess {
         let process = Process::read(id)?;
         let age = Duration::from_millis(10 * clock::tick_now().saturating_sub(process.start_time));
         Some(Self {
-            process,
             inner_pid: Fields::status(id).namespace_pid().unwrap_or(id.get()),
             uid: Fields::status(id).uid()?,
             started: SystemTime::now().checked_sub(age + CLOCK_SLACK)?,
-            root: Root::at(member.path("root")).ok()?,
+            held: HeldRoot::of(member)?,
         })
     }
 
@@ -122,7 +124,7 @@ impl JitProcess {
     /// started. Anyone can write to `/tmp`, and an earlier process with this pid may have left a
     /// file there.
     fn open(&self, path: &Path) -> Result<File, Unavailable> {
-        let file = open_regular(&self.root.resolve(path).map_err(unavailable)?)?;
+        let file = open_regular(&self.held.root.resolve(path).map_err(unavailable)?)?;
         let status = file.metadata().map_err(unavailable)?;
         let is_its_own =
             status.uid() == self.uid && status.modified().is_ok_and(|it| it >= self.started);

@@ -35,7 +35,7 @@ impl PeriodOptions {
     pub fn range_ns(&self) -> Result<Option<Range<u64>>, Diagnostic> {
         let in_ns =
             |time: Timestamp| u64::try_from(time.as_nanosecond().max(1)).unwrap_or(u64::MAX);
-        let start = self.since.map_or(0, |it| in_ns(it.first));
+        let start = self.since.map_or(0, |it| in_ns(it.first).min(u64::MAX - 1));
         let end = self.until.map_or(u64::MAX, |it| in_ns(it.last));
         if start >= end {
             return Err(Diagnostic::new(Code::RangeEmpty, "the range must end later than it starts")

@@ -9,6 +9,7 @@ pub mod installation;
 pub mod invoker;
 pub mod kernel;
 pub mod labels;
+pub mod memory_file;
 pub mod orphans;
 pub mod privilege;
 pub mod program;

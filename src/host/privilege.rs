@@ -135,6 +135,11 @@ pub fn has(need: Need) -> bool {
     capabilities(None).is_ok_and(|sets| need.weakest_capability(sets.permitted).is_some())
 }
 
+/// Whether we can open more than an ordinary user, as root and the agent's service can.
+pub fn exceeds_a_user() -> bool {
+    invoker::started_as().is_root() || has(Need::Inspect) || has(Need::Read)
+}
+
 /// Runs `call` with an empty effective set.
 pub fn without<T>(call: impl FnOnce() -> T) -> io::Result<T> {
     let before = capabilities(None)?;

@@ -62,8 +62,11 @@ fn protection_of(path: PathBuf) -> Option<&'static str> {
     }
 }
 
-/// Runs a helper, and returns what it has printed within the limits on time and size.
+/// Runs a helper, and returns what it has printed within the limits on time and size. It gets
+/// neither our ambient capabilities nor our credentials.
 pub fn output_within(command: &mut Command, timeout: Duration, max_bytes: u64) -> Option<Vec<u8>> {
+    crate::sys::withhold_ambient_capabilities(command)
+        .env_remove(crate::push::CREDENTIALS_VARIABLE);
     let child = spawn_registered(command.stdin(Stdio::null()).stdout(Stdio::piped())).ok()?;
     let (child, deadline) = (SharedChild::new(child).ok()?, Instant::now() + timeout);
     let mut output = Vec::new();

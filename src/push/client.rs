@@ -16,6 +16,8 @@ use crate::host::text_file;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: u64 = 4 << 10;
 const MAX_QUOTED_CHARACTERS: usize = 200;
+/// A shorter value in the URL's query is taken for a flag.
+const MIN_SECRET_BYTES: usize = 4;
 const MAX_AUTHORITY_BYTES: u64 = 4 << 20;
 
 /// A connection to the server, with its credentials.
@@ -128,7 +130,10 @@ impl Client {
     fn quote(&self, message: &str) -> String {
         let query = self.destination.url.split_once('?').map(|(_, query)| query);
         let is_telling = self.credentials.as_ref().is_some_and(|it| it.appear_in(message))
-            || query.is_some_and(|query| query.split('&').any(|it| message.contains(it)));
+            || query.into_iter().flat_map(|query| query.split('&')).any(|pair| {
+                let value = pair.split_once('=').map_or(pair, |(_, value)| value);
+                value.len() >= MIN_SECRET_BYTES && message.contains(value)
+            });
         match is_telling {
             true => "(withheld, since it repeats the credentials)".into(),
             false => message.trim().chars().take(MAX_QUOTED_CHARACTERS).collect(),

@@ -8,7 +8,7 @@ use ureq::http::HeaderValue;
 
 use crate::host::text_file;
 
-const VARIABLE: &str = "SAFEPROF_PUSH_CREDENTIALS";
+pub const VARIABLE: &str = "SAFEPROF_PUSH_CREDENTIALS";
 const MAX_BYTES: u64 = 16 << 10;
 /// A server's message is withheld if it shares this many bytes in a row with a secret.
 const TELLING_BYTES: usize = 6;

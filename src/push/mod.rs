@@ -9,6 +9,7 @@ use safeprof_recording::{Labels, Profile};
 use safeprof_report::push::{Protocol, Request};
 
 pub use self::client::{Client, Outcome, Trouble};
+pub use self::credentials::VARIABLE as CREDENTIALS_VARIABLE;
 pub use self::destination::Destination;
 use crate::diagnostics::system_call_failed;
 

@@ -107,9 +107,10 @@ impl Input {
         for &&name in &names {
             progress.stage(name.to_string());
             let read = || {
-                Profile::from_chunks(
-                    read_merged(store.open_segment(name)?, query.range_ns.clone())?.0,
-                )
+                let (chunks, lost) =
+                    read_merged(store.open_segment(name)?, query.range_ns.clone())?;
+                self.damage(lost).iter().for_each(console::diagnose);
+                Profile::from_chunks(chunks)
             };
             match read() {
                 Ok(profile) => visit(&profile)?,

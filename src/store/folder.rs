@@ -71,6 +71,13 @@ impl Folder {
         Ok(())
     }
 
+    /// Whether `path` leads to this directory. It does not once that has been deleted.
+    pub fn is_at(&self, path: &Path) -> bool {
+        let identity = |it: std::fs::Metadata| (it.dev(), it.ino());
+        let named = path.metadata().map(identity);
+        self.directory.metadata().is_ok_and(|ours| named.is_ok_and(|it| it == identity(ours)))
+    }
+
     /// The names of all entries, other than `.` and `..`.
     pub fn names(&self) -> io::Result<Vec<String>> {
         self.read(|directory| {

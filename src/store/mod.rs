@@ -3,12 +3,13 @@
 //! | Part | Its job |
 //! |---|---|
 //! | `folder` | every access to the store's files |
-//! | `writer`, `upkeep`, `sealer` | create segments, seal them, and keep the store within its limits |
+//! | `writer`, `upkeep`, `sealer`, `retention_clock` | create segments, seal them, and keep the store within its limits |
 //! | `query`, `overview` | read a range of time, and the sums for the whole timeline |
 
 mod folder;
 mod overview;
 mod query;
+mod retention_clock;
 mod sealer;
 mod upkeep;
 mod writer;

@@ -80,6 +80,9 @@ impl Query {
             let file = match store.open_segment(name) {
                 // The agent has just deleted it.
                 Err(error) if error.kind() == std::io::ErrorKind::NotFound => continue,
+                Err(error) if error.kind() == std::io::ErrorKind::PermissionDenied => {
+                    return Err(unreadable(error.into()));
+                }
                 opened => opened.map_err(ReadError::from),
             };
             let read = if (index as f64 * GOLDEN_RATIO).fract() >= share {

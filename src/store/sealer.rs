@@ -18,7 +18,8 @@ pub fn needs() -> &'static [Need] {
     if invoker::ids().is_none() && invoker::started_as().is_root() { TO_RUN_A_WORKER } else { &[] }
 }
 
-pub fn seal(open: &File, sealed: &File) -> io::Result<()> {
-    let worker = LoneWorker::start(&WorkerCommand::Seal, &[open.as_fd(), sealed.as_fd()]);
+pub fn seal(open: &File, sealed: &File, memory_bytes: u64) -> io::Result<()> {
+    let worker =
+        LoneWorker::start(&WorkerCommand::Seal, &[open.as_fd(), sealed.as_fd()], memory_bytes);
     worker.map_err(|failure| io::Error::other(failure.message))?.succeed_within(TIMEOUT)
 }

@@ -12,6 +12,7 @@ use safeprof_policy::units::format_size;
 use safeprof_protocol::{Code, Diagnostic};
 use safeprof_recording::store::SegmentName;
 
+use super::retention_clock::RetentionClock;
 use super::{Folder, sealer};
 use crate::host::clock;
 use crate::host::disk::Space;
@@ -24,11 +25,13 @@ const SMALL_BYTES: u64 = 8 << 10;
 /// Room is kept for two open segments and for the sealed copy of one.
 const SEGMENTS_IN_RESERVE: u64 = 3;
 
-/// How much a store may hold.
+/// How much a store may hold and use.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Limits {
     pub age: Duration,
     pub bytes: u64,
+    /// The limit on the worker that seals a segment.
+    pub memory_bytes: u64,
 }
 
 impl Limits {
@@ -74,6 +77,7 @@ pub(super) struct Upkeep {
     /// The size at which the store stays while its disk is short of space.
     held_at: Option<u64>,
     has_new_names: bool,
+    clock: RetentionClock,
 }
 
 impl Upkeep {
@@ -97,6 +101,7 @@ impl Upkeep {
             unsynced,
             held_at,
             has_new_names,
+            clock: RetentionClock::new(clock::unix_now_ns(), clock::now_ns()),
         })
     }
 
@@ -141,8 +146,11 @@ impl Upkeep {
     fn seal(&mut self, open: SegmentName) {
         let (folder, sealed) = (&self.folder, open.sealed());
         let (from, to) = (open.to_string(), sealed.to_string());
-        let rewrite =
-            || folder.open(&from).and_then(|it| folder.replace(&to, |out| sealer::seal(&it, out)));
+        let rewrite = || {
+            folder.open(&from).and_then(|it| {
+                folder.replace(&to, |out| sealer::seal(&it, out, self.limits.memory_bytes))
+            })
+        };
         let is_rewritten = folder.bytes_of(open) > SMALL_BYTES
             && rewrite()
                 .inspect_err(|error| tracing::debug!(%error, from, "kept as it is"))
@@ -166,11 +174,15 @@ impl Upkeep {
         let open_bytes: u64 = self.open.keys().map(|&name| self.folder.bytes_of(name)).sum();
         let reserve = (SEGMENTS_IN_RESERVE * self.limits.segment_bytes()).max(open_bytes);
         let most = self.limits.bytes.saturating_sub(reserve).min(self.size_that_the_disk_allows());
-        let too_old_ns = clock::unix_now_ns().saturating_sub(self.limits.age.as_nanos() as u64);
-        while let Some((&oldest, &bytes)) = self.sealed.first_key_value()
-            && (oldest.range_ns().end < too_old_ns
-                || self.sealed_bytes > most && self.sealed.len() > 1)
+        let now_ns = self.clock.now_ns(clock::unix_now_ns(), clock::now_ns());
+        let too_old_ns = now_ns.saturating_sub(self.limits.age.as_nanos() as u64);
+        // Those that a wrong clock has dated in the future must not hold up the rest.
+        while let Some((&oldest, &bytes)) = match self.sealed_bytes > most && self.sealed.len() > 1
         {
+            true => self.sealed.first_key_value(),
+            false => (self.sealed.iter().find(|(name, _)| name.range_ns().start <= now_ns))
+                .filter(|(name, _)| name.range_ns().end < too_old_ns),
+        } {
             let outcome = self.folder.remove(&oldest.to_string());
             self.note("delete a segment in", outcome);
             self.sealed.remove(&oldest);

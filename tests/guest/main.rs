@@ -8,6 +8,7 @@
 mod harness;
 mod support;
 
+mod agent;
 mod analyses;
 mod audit;
 mod calls;
@@ -15,6 +16,7 @@ mod cgroups;
 mod containers;
 mod control;
 mod delegation;
+mod docker;
 mod doctor;
 mod equipment;
 mod faults;
@@ -36,6 +38,7 @@ mod recovery;
 mod reserved;
 mod robot;
 mod scopes;
+mod service;
 mod setup;
 mod soak;
 mod starting;

@@ -7,7 +7,7 @@ use crate::support::{AS_MEMBER, COLLECT, Collection, Guest, HostState, Level, Us
 
 const IN_DELEGATED_SCOPE: &str = "systemd-run --quiet --scope -p Delegate=yes -p User=member";
 
-fn guest_with_systemd() -> Guest {
+pub fn guest_with_systemd() -> Guest {
     let guest = Guest::fresh();
     assert!(Path::new("/run/systemd/private").exists(), "this test needs `boot -s`");
     guest

@@ -23,7 +23,7 @@ fn no_order_of_commands_crashes_it_or_harms_the_target() {
     let scene = Scene::with(&["steady.c"]);
     let (target, file) = (scene.start("steady"), File::open("/bin/true").unwrap());
     let starts = |&seed: &u64| start(&scene).give_random_orders(seed, target.process.pid, &file);
-    let started = (0..32).filter(starts).count();
+    let started = (0..48).filter(starts).count();
     assert!(started >= 6, "{started}");
     assert!(target.process.status("State").starts_with('R'));
 }

@@ -12,7 +12,7 @@
 enum manner { SPINS, DEAF, HOARDS };
 
 /* The first byte of a message. */
-enum { CONFINED = 0, HEARTBEAT = 1, RINGS_CLOSED = 3, CLOSE_RINGS = 7 };
+enum { CONFINED = 0, HEARTBEAT = 1, RINGS_CLOSED = 3, CLOSE_RINGS = 8 };
 
 /* A ring can be mapped only at the size that it has. */
 static void map_if_a_ring(int descriptor)

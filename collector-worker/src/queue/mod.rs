@@ -22,6 +22,10 @@ const BLOCKS_WORTH_WAKING: usize = 8;
 const MAX_SPARE_BLOCKS: usize = 32;
 
 /// An event as the consumer sees it, borrowed from a [`Block`].
+#[allow(
+    clippy::large_enum_variant,
+    reason = "nearly all are samples, and a box would cost each an allocation"
+)]
 pub enum Event<'a> {
     Sample(Sample<'a>),
     Change { time_ns: u64, change: &'a Change },

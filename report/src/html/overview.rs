@@ -64,6 +64,7 @@ impl Overview {
             // A few samples in a fraction of a segment are no peak.
             let is_long = end_s - start_s >= longest_s.min(10.0) / 4.0;
             let column_at = |time_s: f64| (((time_s - from_s) / width_s) as usize).min(count - 1);
+            #[allow(clippy::needless_range_loop, reason = "it indexes several lists")]
             for column in column_at(start_s)..=column_at(end_s) {
                 let left_s = from_s + column as f64 * width_s;
                 let overlap_s = (end_s.min(left_s + width_s) - start_s.max(left_s)).max(0.0);

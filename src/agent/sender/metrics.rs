@@ -1,13 +1,11 @@
 //! Serves the agent's metrics to Prometheus. They are all numbers, and no name of a target is in
 //! them.
 
-use std::io;
-use std::net::SocketAddr;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use oxhttp::model::header::CONTENT_TYPE;
-use oxhttp::model::{Body, Method, Response, StatusCode};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
@@ -15,8 +13,9 @@ use prometheus_client::registry::Registry;
 use crate::agent::figures::Figures;
 use crate::host::clock;
 
-const MAX_CONNECTIONS: usize = 16;
-const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REQUEST_BYTES: usize = 8 << 10;
+const TIMEOUT: Duration = Duration::from_secs(1);
+const TIME_BETWEEN_REQUESTS: Duration = Duration::from_millis(100);
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// The latest figures of the agent and of the push.
@@ -38,21 +37,48 @@ pub struct PushFigures {
     pub oldest_ns: Option<u64>,
 }
 
-pub fn serve(address: SocketAddr, values: Arc<Mutex<Values>>) -> io::Result<()> {
-    let server = oxhttp::Server::new(move |request| {
-        let response = Response::builder();
-        let response = match (request.method(), request.uri().path()) {
-            (&Method::GET, "/metrics") => {
-                let values = *values.lock().unwrap_or_else(PoisonError::into_inner);
-                response.header(CONTENT_TYPE, OPEN_METRICS).body(encode(&values).into())
-            }
-            _ => response.status(StatusCode::NOT_FOUND).body(Body::from("See /metrics\n")),
-        };
-        response.unwrap_or_default()
-    });
-    let server =
-        server.with_global_timeout(TIMEOUT).with_max_concurrent_connections(MAX_CONNECTIONS);
-    server.bind(address).spawn().map(drop)
+/// Answers one small request at a time. The sender's CPU time comes out of the budget, so a server
+/// without these limits would let any peer starve the sampling.
+pub fn serve(listener: TcpListener, values: Arc<Mutex<Values>>) -> io::Result<()> {
+    let serve = move || {
+        for peer in listener.incoming() {
+            let _ = peer.and_then(|peer| answer(peer, &values));
+            std::thread::sleep(TIME_BETWEEN_REQUESTS);
+        }
+    };
+    std::thread::Builder::new().spawn(serve).map(drop)
+}
+
+fn answer(mut peer: TcpStream, values: &Mutex<Values>) -> io::Result<()> {
+    let (status, kind, body) = match read_path(&peer)?.split('?').next() {
+        Some("/metrics") => {
+            let values = *values.lock().unwrap_or_else(PoisonError::into_inner);
+            ("200 OK", OPEN_METRICS, encode(&values))
+        }
+        _ => ("404 Not Found", "text/plain", "See /metrics\n".into()),
+    };
+    let head =
+        format!("content-type: {kind}\r\ncontent-length: {}\r\nconnection: close", body.len());
+    peer.set_write_timeout(Some(TIMEOUT))?;
+    peer.write_all(format!("HTTP/1.1 {status}\r\n{head}\r\n\r\n{body}").as_bytes())
+}
+
+fn read_path(mut peer: &TcpStream) -> io::Result<String> {
+    let (deadline, mut bytes, mut length) = (Instant::now() + TIMEOUT, [0; MAX_REQUEST_BYTES], 0);
+    loop {
+        // A timeout of zero is an error.
+        peer.set_read_timeout(Some(deadline.saturating_duration_since(Instant::now())))?;
+        match peer.read(&mut bytes[length..])? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => length += count,
+        }
+        let mut headers = [httparse::EMPTY_HEADER; 64];
+        let mut request = httparse::Request::new(&mut headers);
+        if request.parse(&bytes[..length]).map_err(io::Error::other)?.is_complete() {
+            return Ok(request.path.unwrap_or_default().into());
+        }
+        std::thread::sleep(TIME_BETWEEN_REQUESTS);
+    }
 }
 
 fn encode(Values { agent, push }: &Values) -> String {

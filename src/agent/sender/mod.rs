@@ -1,19 +1,21 @@
-//! The sender: the agent's only process with a network. It has no capability, and whatever a server
-//! does to it cannot hold up the collection.
+//! The sender: the agent's only process with a network. It is not root, has no capability and can
+//! write to no file, and whatever a server does to it cannot hold up the collection.
 //!
 //! This file is the agent's side. `process` is the sender's own, with a thread for the `queue` of
-//! segments and others for the `metrics`.
+//! segments and one for the `metrics`.
 
 mod metrics;
 pub mod process;
 mod pusher;
 mod queue;
+mod store_access;
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::time::ClockId;
@@ -39,7 +41,7 @@ const LAST_PUSH_TIME: Duration = Duration::from_secs(3);
 /// A message from the agent to its sender, whose standard input is the socket.
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Comes first, and carries the store's directory.
+    /// Comes first, and carries the socket for `store_access`.
     Start(Start),
     Sealed(String),
     /// The serial number of the store's oldest segment.
@@ -102,7 +104,9 @@ impl Sender {
             let child = SharedChild::new(spawn_registered(&mut command)?)?;
             let sender = Self { child, orders: Channel::new(ours), oldest: 0 };
             let start = Order::Start(Start { push, metrics, budget, segment, is_quiet });
-            sender.orders.send_with(&start, &[store.folder.as_fd()]).map_err(io::Error::other)?;
+            let (ours, theirs) = socket_pair()?;
+            store_access::serve(ours, Arc::clone(&store.folder))?;
+            sender.orders.send_with(&start, &[theirs.as_fd()]).map_err(io::Error::other)?;
             Ok(sender)
         };
         start().map(Some).map_err(|error| system_call_failed("start the sender", error))

@@ -11,12 +11,12 @@ use safeprof_report::push::Request;
 
 use super::metrics::{PushFigures, Values};
 use super::queue::{Entry, Queue};
+use super::store_access::StoreAccess;
 use super::{Order, Start};
 use crate::agent::log::Log;
 use crate::console;
 use crate::host::clock;
 use crate::push::{self, Client, Outcome, Trouble};
-use crate::store::Folder;
 
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(60);
@@ -29,7 +29,7 @@ const MIN_CATCH_UP: u32 = 4;
 /// The state of that thread.
 pub struct Pusher {
     client: Client,
-    store: Folder,
+    store: StoreAccess,
     queue: Queue,
     /// The requests of a segment that the server has not yet taken in full.
     encoded: Option<(SegmentName, Vec<Request>)>,
@@ -43,7 +43,12 @@ pub struct Pusher {
 }
 
 impl Pusher {
-    pub fn new(client: Client, store: Folder, start: &Start, shown: Arc<Mutex<Values>>) -> Self {
+    pub fn new(
+        client: Client,
+        store: StoreAccess,
+        start: &Start,
+        shown: Arc<Mutex<Values>>,
+    ) -> Self {
         Self {
             queue: Queue::load(&store, clock::unix_now_ns()),
             client,
@@ -120,9 +125,13 @@ impl Pusher {
         Some(self.back_off(trouble))
     }
 
-    fn encode(&self, name: SegmentName) -> Result<Vec<Request>, String> {
+    fn encode(&mut self, name: SegmentName) -> Result<Vec<Request>, String> {
         let file = self.store.open_segment(name).map_err(|error| error.to_string())?;
         let profile = Profile::read(file).map_err(|error| error.to_string())?;
+        if profile.damaged_bytes > 0 {
+            let message = format!("{name} is damaged, and only the rest of it is pushed");
+            self.log.diagnose(&Diagnostic::new(Code::RecordingDamaged, message));
+        }
         push::requests(self.client.destination.protocol, &profile, &Labels::default())
             .map_err(|it| it.cause)
     }

@@ -2,16 +2,14 @@
 //! restart.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 use std::time::Duration;
 
 use safeprof_recording::store::SegmentName;
 use serde::{Deserialize, Serialize};
 
-use crate::store::Folder;
+use super::store_access::StoreAccess;
 
-const FILE: &str = "unsent.json";
-const MAX_FILE_BYTES: u64 = 128 << 20;
 /// Pyroscope takes no profile that is older than an hour, unless it is configured to.
 const FRESH: Duration = Duration::from_secs(59 * 60);
 /// A segment goes to the back of the queue each time that it has failed this often, in case the
@@ -44,11 +42,9 @@ pub struct Queue {
 impl Queue {
     /// Loads the queue, and adds the segments that have been sealed since it was saved. A store
     /// that has never been pushed starts with its last hour.
-    pub fn load(store: &Folder, now_ns: u64) -> Self {
-        let read = |file: std::fs::File| {
-            serde_json::from_reader(BufReader::new(file.take(MAX_FILE_BYTES))).ok()
-        };
-        let saved: Option<Saved> = store.open(FILE).ok().and_then(read);
+    pub fn load(store: &StoreAccess, now_ns: u64) -> Self {
+        let read = |file| serde_json::from_reader(BufReader::new(file)).ok();
+        let saved: Option<Saved> = store.open_queue().ok().and_then(read);
         let is_first = saved.is_none();
         let Saved { newest, segments } = saved.unwrap_or_default();
         let entry = |(name, requests_done): (String, _)| {
@@ -66,11 +62,11 @@ impl Queue {
         queue
     }
 
-    pub fn save(&self, store: &Folder) -> io::Result<()> {
+    pub fn save(&self, store: &StoreAccess) -> io::Result<()> {
         let segments = self.entries.iter().map(|(name, it)| (name.to_string(), it.requests_done));
         let text =
             serde_json::to_vec(&Saved { newest: self.newest, segments: segments.collect() })?;
-        store.replace(FILE, |mut file| io::Write::write_all(&mut file, &text))
+        store.save_queue(&text)
     }
 
     /// Adds a segment, unless it has been queued before.

@@ -10,7 +10,7 @@ use safeprof_recording::records;
 
 use super::disks::Disks;
 use crate::host::clock;
-use crate::host::invoker;
+use crate::host::privilege;
 
 const KEYS: [&str; 4] = ["rchar", "wchar", "read_bytes", "write_bytes"];
 
@@ -53,7 +53,7 @@ impl ProcessIo {
         let command = self.command.as_ref().map(|command| command.0);
         let members: BTreeSet<_> =
             members.iter().map(|process| process.id).chain(command).collect();
-        let others = invoker::started_as().is_root().then(procfs::processes).unwrap_or_default();
+        let others = privilege::exceeds_a_user().then(procfs::processes).unwrap_or_default();
         let ids: BTreeSet<_> = self.known.keys().chain(&members).copied().chain(others).collect();
         // Parents are mostly read first, so a child that is still there is not in their counts yet.
         let now: BTreeMap<_, _> = ids

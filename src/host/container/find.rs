@@ -5,12 +5,11 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use safeprof_protocol::{Code, Diagnostic, TaskId};
-use safeprof_recording::Labels;
 use serde_json::Value;
 
 use super::names;
-use crate::host::cgroups;
 use crate::host::program::output_within;
+use crate::host::{cgroups, labels};
 
 /// How to ask each runtime, and where its JSON has the id and the pid.
 const RUNTIMES: [(&str, &str, &str); 5] = [
@@ -81,12 +80,16 @@ fn search(name: &str) -> Vec<PathBuf> {
         let is_inside_one = found.last().is_some_and(|last| cgroup.path().starts_with(last));
         let directory = cgroup.file_name().to_string_lossy();
         let has_name = || match named_by(&directory) {
-            Some(Named::ById(id)) => names::of_container(id).get(Labels::CONTAINER) == Some(name),
+            Some(Named::ById(id)) => names::of_container(id) == name,
             _ => false,
         };
         if !is_inside_one && (is_named(&directory, name) || has_name()) {
             found.push(cgroup.into_path());
         }
+    }
+    // A user can give any name to a cgroup of their own, and must not hide the system's that way.
+    if !found.iter().all(|path| labels::is_a_users(path)) {
+        found.retain(|path| !labels::is_a_users(path));
     }
     found
 }

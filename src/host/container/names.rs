@@ -14,12 +14,10 @@ const MAX_JSON_BYTES: u64 = 8 << 20;
 const MAX_ENTRIES: usize = 1 << 16;
 const SHORT_ID_DIGITS: usize = 12;
 
-/// The labels of the container with this id. Its name is its short id if no runtime tells it.
-pub fn of_container(id: &str) -> Labels {
-    let mut labels = Labels::default();
+/// The name of the container with this id, or its short id if no runtime tells it.
+pub fn of_container(id: &str) -> String {
     let name = in_kubernetes(id).or_else(|| in_docker(id)).or_else(|| in_podman(id));
-    labels.set(Labels::CONTAINER, name.as_deref().or(id.get(..SHORT_ID_DIGITS)).unwrap_or(id));
-    labels
+    name.unwrap_or_else(|| id.chars().take(SHORT_ID_DIGITS).collect())
 }
 
 /// The labels of the pod with this uid. The kubelet keeps its logs in `NAMESPACE_POD_UID`.

@@ -35,6 +35,6 @@ impl Revocation {
         };
         host.audit.is_required.set(policy.requires_audit);
         let again = safeprof_policy::decide(**grant, self.machine, &policy.rights)?;
-        if *again == **grant { Ok(()) } else { Err(Fault::PolicyTightened) }
+        if again.upholds(grant) { Ok(()) } else { Err(Fault::PolicyTightened) }
     }
 }

@@ -1,8 +1,10 @@
 //! What the guest tests share: users, settings, cgroups, and proof that nothing is left behind.
 
+mod agent;
 pub mod cgroup;
 mod collection;
 mod container;
+mod docker;
 mod eavesdropper;
 mod guest;
 mod lease;
@@ -15,8 +17,10 @@ use rustix::process::Signal;
 
 use crate::harness::Process;
 
+pub use agent::{AGENT, Agent, STORE};
 pub use collection::Collection;
 pub use container::{Container, ROOTFS, make_rootfs};
+pub use docker::Docker;
 pub use eavesdropper::Eavesdropper;
 pub use guest::Guest;
 pub use lease::Lease;

@@ -155,7 +155,9 @@ fn mistakes_are_refused_at_once_and_no_secret_is_shown() {
         (&format!("--pid $$ --metrics {}", busy.local_addr().unwrap()), "port-unavailable"),
     ];
     for (flags, code) in cases {
-        let outcome = scene.run(&format!("safeprof agent {flags}; exit $?")).exited(1).said(code);
+        let status = if ["needs-root", "settings-invalid"].contains(&code) { 125 } else { 1 };
+        let outcome =
+            scene.run(&format!("safeprof agent {flags}; exit $?")).exited(status).said(code);
         assert!(!outcome.stderr.contains("opensesame"), "{outcome:?}");
     }
     for flags in

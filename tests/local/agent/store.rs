@@ -22,7 +22,7 @@ fn a_killed_agent_loses_only_its_last_seconds_and_the_next_seals_what_is_left() 
     wait_until("a segment worth sealing", || report(&scene, STORE).number("/elapsed_s") > 4.0);
     let supervisor = agent.running.process.child("safeprof-superv");
     let worker = supervisor.child("safeprof-worker");
-    [&worker, &supervisor, &agent.running.process].map(|process| process.signal(Signal::KILL));
+    [&worker, &supervisor, &agent.running.process].iter().for_each(|it| it.signal(Signal::KILL));
     agent.running.process.wait_until_ended();
     let left = report(&scene, STORE);
     assert!(left.self_s("steady_work") > 0.0 && left.number("/damaged_bytes") == 0.0, "{left}");
