@@ -35,6 +35,7 @@ pub enum Helper {
     GetSmpProcessorId = 8,
     CurrentTaskUnderCgroup = 37,
     SeqWrite = 127,
+    DPath = 147,
     GetCurrentTaskBtf = 158,
 }
 

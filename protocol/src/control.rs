@@ -11,7 +11,7 @@
 //!            ← WantThreads → NoMoreThreads
 //!   ← Started
 //!   any number of:  [← Counts] ← Interval → Ack  |  → AddCpu  |  → Affinity  |  → SlowerBursts
-//!                   |  → AddProbe  |  attach  |  ← WorkerStarted
+//!                   |  → AddProbe  |  attach  |  ← WorkerStarted  |  → ListMappings ← Mappings
 //!   → Finish   (optional)
 //!   ← Finished
 //! → Lease
@@ -90,6 +90,9 @@ pub enum Command {
     AddProbe {
         offset: u64,
     },
+    /// Asks for the mappings of a process. They are given only if the target is a cgroup or the
+    /// system.
+    ListMappings(TaskId),
     Finish,
 }
 
@@ -126,6 +129,8 @@ pub enum Notice {
         pid: TaskId,
     },
     WantThreads,
+    /// Answers `ListMappings`. It carries a descriptor that yields [`crate::mappings`], or none.
+    Mappings,
     Started {
         time_ns: u64,
     },

@@ -16,6 +16,7 @@ pub mod control;
 mod diagnostic;
 pub mod fault;
 mod fingerprint;
+pub mod mappings;
 pub mod naming;
 pub mod off_cpu;
 pub mod runtime;

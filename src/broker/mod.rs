@@ -8,6 +8,7 @@
 mod debug_files;
 mod files;
 mod labels;
+mod listed_maps;
 mod loaded;
 mod member;
 mod root;
@@ -19,7 +20,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::mpsc::SyncSender;
+use std::sync::mpsc::{self, SyncSender};
 use std::time::{Duration, Instant};
 
 use safeprof_procfs::Process;
@@ -40,14 +41,20 @@ use crate::target::{Target, sighted};
 
 /// How often the roots of processes that have ended are let go.
 const TIME_BETWEEN_SWEEPS: Duration = Duration::from_secs(30);
+/// Less than the time that the worker waits for an answer.
+const SUPERVISOR_TIMEOUT: Duration = Duration::from_millis(800);
 const COPY_ROOM_LASTS: Duration = Duration::from_secs(3600);
 
-/// A message from a worker that needs no answer, or the news that the worker has disconnected.
+/// What a worker's broker passes on to the main thread.
 pub enum WorkerMessage {
     Progress(Progress),
     LiveProcesses(Vec<Sighting>),
     Problem(Problem),
-    SegmentsDone { before: u64 },
+    SegmentsDone {
+        before: u64,
+    },
+    /// We may not read this process's maps. The supervisor's list, if any, is to be sent back.
+    NeedsMappings(TaskId, SyncSender<OwnedFd>),
     Gone,
 }
 
@@ -95,7 +102,7 @@ pub fn start(
             };
             match received.message {
                 FromWorker::Ask { id, query } => {
-                    let file = answer(&query, &access, &mut memory);
+                    let file = answer(&query, &access, &mut memory, &notify);
                     let descriptors: Vec<_> = file.iter().map(AsFd::as_fd).collect();
                     let outcome = file.as_ref().map(drop).map_err(|why| *why);
                     let _ = worker.send_with(&Answer { id, outcome }, &descriptors);
@@ -134,6 +141,7 @@ fn answer(
     query: &Query,
     access: &Access,
     Memory { roots, jit_processes, cgroups, copy_room, room_due }: &mut Memory,
+    notify: &impl Fn(WorkerMessage),
 ) -> Result<File, Unavailable> {
     if Instant::now() >= *room_due {
         (*copy_room, *room_due) = (loaded::MAX_COPIED_BYTES, Instant::now() + COPY_ROOM_LASTS);
@@ -173,7 +181,12 @@ fn answer(
             loaded::copy(target, &member(pid).ok_or(Unavailable::Gone)?, *inode, copy_room)
         }
         Query::Vdso => loaded::our_vdso(copy_room),
-        Query::Maps { pid } => in_proc(pid, "maps"),
+        Query::Maps { pid } => match in_proc(pid, "maps") {
+            Err(Unavailable::Denied) if target.process_tree.is_none() => {
+                listed_maps(&member(pid).ok_or(Unavailable::Gone)?, notify)
+            }
+            opened => opened,
+        },
         Query::Name { pid, tid } => in_proc(pid, &format!("task/{tid}/comm")),
         Query::Status { pid, tid } => in_proc(pid, &format!("task/{tid}/status")),
         Query::Memory { pid } => {
@@ -186,6 +199,18 @@ fn answer(
         }
         Query::Segment { index } => segments?.open(*index).map_err(unavailable),
     }
+}
+
+fn listed_maps(process: &Member, notify: &impl Fn(WorkerMessage)) -> Result<File, Unavailable> {
+    let (reply, replies) = mpsc::sync_channel(1);
+    notify(WorkerMessage::NeedsMappings(process.id(), reply));
+    let list = replies.recv_timeout(SUPERVISOR_TIMEOUT).map_err(|error| match error {
+        mpsc::RecvTimeoutError::Timeout => Unavailable::TimedOut,
+        mpsc::RecvTimeoutError::Disconnected => Unavailable::Denied,
+    })?;
+    let maps = listed_maps::read(list).map_err(unavailable)?;
+    // The kernel looked the process up by its pid, which another may have taken.
+    process.path("stat").exists().then_some(maps).ok_or(Unavailable::Gone)
 }
 
 /// Such a problem is dropped, since its diagnostic would reveal the name of an unrelated process.

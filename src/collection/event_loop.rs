@@ -17,6 +17,7 @@ use super::calls::{Calls, Found};
 use super::crashes::{self, CrashWatch};
 use super::explanations::{Facts, SampleCheck, grant};
 use super::host_monitor::{HostMonitor, Verdict};
+use super::mapping_requests::MappingRequests;
 use super::poller::{self, ProcPoller};
 use super::real_time::IsolatedCpus;
 use super::recorder::{Recorder, start_record};
@@ -51,6 +52,7 @@ pub struct Collection<'a> {
     sink: Sink<'a>,
     workers: Workers,
     target_updates: TargetUpdates,
+    mapping_requests: MappingRequests,
     poller: ProcPoller,
     calls: Calls,
     crashes: CrashWatch,
@@ -137,6 +139,7 @@ impl<'a> Collection<'a> {
             config,
             request,
             target_updates: TargetUpdates::new(&target),
+            mapping_requests: MappingRequests::default(),
             target: Arc::new(target),
             phase: Phase::SettingUp,
             command: Launched { launcher, failure: None, exit: None, was_suspended: false },
@@ -163,6 +166,7 @@ impl<'a> Collection<'a> {
             if before <= Phase::Sampling {
                 self.calls.send(&supervisor, before == Phase::Sampling, &mut self.sink);
             }
+            self.mapping_requests.send(&supervisor, before <= Phase::Sampling);
             let others = [Some(self.inbox.as_fd()), self.crashes.descriptor()];
             match supervisor.listen(&others.into_iter().flatten().collect::<Vec<_>>()) {
                 Incoming::Notice(received) => self.on_notice(received, &mut supervisor)?,
@@ -211,6 +215,7 @@ impl<'a> Collection<'a> {
             Notice::WantThreads => {
                 self.target_updates.list_threads(supervisor, &self.target, &self.workers)
             }
+            Notice::Mappings => self.mapping_requests.answer(received.descriptors, &mut self.sink),
             Notice::Started { time_ns } => self.on_start(time_ns)?,
             Notice::Counts(counts) => {
                 if let Some(sampling) = &mut self.sampling {
@@ -272,6 +277,11 @@ impl<'a> Collection<'a> {
             }
             Message::Worker(_, WorkerMessage::SegmentsDone { before }) => {
                 self.rotation.iter_mut().for_each(|rotation| rotation.note_worker_done(before));
+            }
+            Message::Worker(_, WorkerMessage::NeedsMappings(pid, reply)) => {
+                if self.phase <= Phase::Sampling {
+                    self.mapping_requests.add(pid, reply);
+                }
             }
             Message::Worker(worker, WorkerMessage::Gone) => {
                 self.sink.recorder.unwritten.losses.extend(self.workers.note_gone(worker));

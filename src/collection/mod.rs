@@ -11,6 +11,7 @@
 //! | `accounting` | sums up the control intervals |
 //! | `workers` | keeps what the workers report |
 //! | `target_updates` | sends the supervisor the target's threads, CPUs and other collections |
+//! | `mapping_requests` | asks the supervisor for the mappings that `/proc` hides from us |
 //! | `poller`, `calls`, `crashes` | poll `/proc`, find functions to probe, and detect crashes |
 //! | `host_monitor`, `explanations` | detect problems, and turn them into diagnostics |
 
@@ -23,6 +24,7 @@ mod explanations;
 mod final_chunk;
 mod host_monitor;
 mod load;
+mod mapping_requests;
 mod poller;
 mod real_time;
 mod recorder;

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use nix::errno::Errno;
+use safeprof_bpf::Btf;
 use safeprof_policy::kernel_bugs::{Version, version_of};
 use safeprof_policy::lease::Setting;
 use safeprof_policy::{Host, Level};
@@ -48,6 +49,11 @@ pub fn path_of(setting: Setting) -> PathBuf {
 /// The release comes from `/proc`, since a caller's `personality` can change what `uname` returns.
 pub fn version() -> io::Result<Version> {
     Ok(version_of(&fs::read_to_string("/proc/sys/kernel/osrelease")?).unwrap_or_default())
+}
+
+/// The description of the kernel's types, if it has one.
+pub fn btf() -> Option<Btf> {
+    Btf::parse(fs::read("/sys/kernel/btf/vmlinux").ok()?)
 }
 
 /// Collects the host facts for a grant.

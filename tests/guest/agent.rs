@@ -13,7 +13,8 @@ const GRANT: &str = "[users.member]\ncgroup_scope = true\n";
 #[ignore = "runs in a guest: tests/run"]
 fn a_user_with_the_grant_profiles_the_whole_host_until_it_is_revoked() {
     let guest = Guest::fresh();
-    let user = guest.user_at(Level::Manage);
+    let user = guest.user_at(Level::Observe);
+    PARANOID.set(2);
     let _earlier = guest.start(User::Outsider, "steady");
     guest.run(user, AGENT).exited(125).said("needs-root");
     guest.set_policy(GRANT);
@@ -105,7 +106,7 @@ fn a_power_cut_costs_only_the_last_seconds() {
     guest.run(User::Root, prepare).exited(0);
     let _target = guest.start(User::Outsider, "steady");
     let agent =
-        guest.start_agent(User::Root, &format!("{AGENT} --store disk/store").replace("2s", "1h"));
+        guest.start_agent(User::Root, "safeprof agent --max-overhead 100% --store disk/store");
     let written_s = wait_for("12 s of samples", || {
         Some(guest.wait_for_steady_work("disk/store").number("/elapsed_s")).filter(|&it| it > 12.0)
     });
@@ -133,7 +134,8 @@ fn it_lets_go_of_the_root_of_a_process_that_has_ended() {
     };
     wait_until("the root to be opened", holds_root);
     drop(jailed);
-    std::thread::sleep(std::time::Duration::from_secs(40));
+    // It takes two sweeps, which is longer than a wait may last.
+    std::thread::sleep(std::time::Duration::from_secs(30));
     wait_until("the root to be closed", || !holds_root());
     drop(agent.0.process.child("safeprof-superv").child(WORKER));
     wait_until("the unmounting", || guest.run(User::Root, "umount jail").status == Some(0));

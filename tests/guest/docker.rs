@@ -33,8 +33,10 @@ fn the_flags_that_the_first_diagnostic_gives_for_docker_work() {
     let docker = Docker::start(&guest);
     let collect = |flags| docker.run(flags, &format!("{COLLECT} {BIN}/identity"));
     let said = collect("").exited(125).said("perf-seccomp").stderr;
-    let advised: Vec<_> =
-        said.lines().filter_map(|line| line.trim().strip_prefix("Docker:")).collect();
+    let advised: Vec<_> = said
+        .lines()
+        .filter_map(|line| line.trim().strip_prefix("Docker:")?.split('#').next())
+        .collect();
     for (flags, paranoid) in [(advised[0], 2), (advised[1], 3)] {
         PARANOID.set(paranoid);
         guest.remove("safeprof.data");

@@ -60,6 +60,7 @@ fn a_list_of_threads_opens_nothing_on_another_users_and_nothing_twice() {
         let [before, with_own] = [vec![], vec![own]].map(events_after);
         assert!(before < with_own);
         assert_eq!(events_after(vec![own, others]), with_own);
+        assert!(!front_end.is_given_mappings_of(others));
         front_end.finish();
     }
 }

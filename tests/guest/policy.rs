@@ -65,7 +65,7 @@ fn a_lease_needs_each_grant_and_the_refusal_names_the_rule() {
 
 #[test]
 #[ignore = "runs in a guest: tests/run"]
-fn the_cgroup_grant_opens_that_scope_and_no_other() {
+fn the_cgroup_grant_opens_cgroups_and_the_system_to_its_holder_alone() {
     let guest = Guest::fresh();
     let (user, service) = (guest.user_at(Level::Manage), Service::create());
     guest.set_policy("[groups.2001]\ncgroup_scope = true");
@@ -77,6 +77,8 @@ fn the_cgroup_grant_opens_that_scope_and_no_other() {
 
     let _inside = guest.start(User::Root, &format!("{} steady", service.enter()));
     assert!(guest.profile(user, &format!("--cgroup {} -d 1s", Service::NAME)).samples() > 0.0);
+    assert!(guest.profile(user, "--all -d 1s").samples() > 0.0);
+    guest.set_policy("[users.outsider]\ncgroup_scope = true");
     guest.run(user, &format!("{COLLECT} --all")).exited(125).said("needs-root");
 }
 

@@ -2,7 +2,9 @@
 
 use rustix::process::Signal;
 
+use crate::harness::wait_until;
 use crate::support::cgroup::Service;
+use crate::support::setting::PARANOID;
 use crate::support::{COLLECT, Collection, Guest, HostState, Level, User};
 
 #[test]
@@ -94,4 +96,26 @@ fn with_no_policy_the_wide_scopes_are_for_root() {
             .said("policy-denied");
     }
     before.assert_restored();
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn the_grant_names_the_functions_of_processes_that_other_users_had_running() {
+    let guest = Guest::fresh();
+    let (user, service) = (guest.user_at(Level::Observe), Service::create());
+    PARANOID.set(2);
+    guest.set_policy("cgroup_scope = true");
+    let target = guest.start(User::Root, &format!("{} steady", service.enter()));
+    wait_until("the target", || target.process.status("Name") == "steady");
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    for target in ["--all".into(), format!("--cgroup {}", Service::NAME)] {
+        guest.remove("safeprof.data");
+        let outcome = guest.run(user, &format!("{COLLECT} -d 2s {target}")).exited(0);
+        if !release.starts_with("5.") {
+            let stacks = guest.run(user, "safeprof report --format folded").stdout;
+            assert!(stacks.contains("_start;") && stacks.contains("main;steady_work"), "{stacks}");
+        } else {
+            outcome.said("symbols-missing");
+        }
+    }
 }

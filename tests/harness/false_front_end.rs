@@ -66,6 +66,15 @@ impl FalseFrontEnd {
         }
     }
 
+    pub fn is_given_mappings_of(&self, task: TaskId) -> bool {
+        self.send(&Command::ListMappings(task), &[]);
+        let notices = std::iter::repeat_with(|| self.channel.receive(DEADLINE).unwrap());
+        notices
+            .filter(|it| matches!(it.message, Notice::Mappings))
+            .take(1)
+            .any(|it| !it.descriptors.is_empty())
+    }
+
     /// Hangs up. Whatever it was told, the supervisor must then end by its own will.
     #[track_caller]
     pub fn finish(mut self) {
@@ -215,6 +224,7 @@ fn random_command(random: &mut Rng, pid: u32) -> Command {
         7 => Command::AddCpu { cpu: extreme(random) as usize },
         // Where the file has no code, since a probe in the middle of an instruction harms the target.
         8 | 9 => Command::AddProbe { offset: random.choice([0, u64::MAX]).unwrap() },
+        10 if random.bool() => Command::ListMappings(id(pid)),
         10 => Command::Finish,
         _ => random_first_command(random, pid),
     }

@@ -50,8 +50,10 @@ impl Settings {
             ),
             false => ("", ""),
         };
+        let is_new = |name: &String| ["PERFMON", "BPF"].contains(&name.as_str());
+        let since = if names.iter().any(is_new) { "  # from Docker 23 on" } else { "" };
         [
-            format!("  Docker:     {flags}"),
+            format!("  Docker:     {flags}{since}"),
             format!("  Podman:     {flags}{podman}"),
             format!(
                 "  Kubernetes: securityContext: {{capabilities: {{add: [{}]}}}}{cri_o}",

@@ -1,13 +1,14 @@
 //! The collection's event loop: it polls the front end's socket and the ring buffers, and handles
 //! both.
 
+use std::os::fd::AsFd;
 use std::time::Duration;
 
 use safeprof_protocol::TaskId;
 use safeprof_protocol::control::{Command, Ending, Notice};
 use safeprof_protocol::fault::Fault;
 
-use super::Collection;
+use super::{Collection, Mappings};
 use crate::front_end::Wakeup;
 use crate::sampling::State;
 use crate::{clock, watchdog};
@@ -79,6 +80,7 @@ impl Collection<'_> {
             Command::AddCpu { cpu } => self.sampler.cover(cpu),
             Command::Affinity(cpus) => self.sampler.set_affinity(cpus),
             Command::SlowerBursts => self.sampler.slow_bursts_down(),
+            Command::ListMappings(task) => self.list_mappings(task),
             Command::Threads(threads) => self.add_threads(threads)?,
             Command::RestartListing => {
                 self.listing.end()?;
@@ -93,6 +95,13 @@ impl Collection<'_> {
             _ => return Err(Fault::OutOfOrder),
         }
         Ok(())
+    }
+
+    fn list_mappings(&mut self, task: TaskId) {
+        let privilege = self.host.privilege;
+        let mappings = self.mappings.get_or_insert_with(|| Mappings::load(privilege, &self.grant));
+        let list = mappings.of(privilege, task).ok();
+        self.front_end.notify_with(&Notice::Mappings, list.as_ref().map(AsFd::as_fd).as_slice());
     }
 
     fn add_threads(&mut self, threads: Vec<TaskId>) -> Result<(), Fault> {

@@ -5,6 +5,7 @@ mod control;
 mod files;
 mod finish;
 mod listing;
+mod mappings;
 mod revocation;
 mod start;
 
@@ -21,6 +22,7 @@ use safeprof_protocol::fault::{During, Fault, Step};
 use self::commands::Requests;
 pub use self::files::Files;
 use self::listing::Listing;
+use self::mappings::Mappings;
 use self::revocation::Revocation;
 pub use self::start::Job;
 use crate::front_end::FrontEnd;
@@ -36,6 +38,8 @@ struct Collection<'a> {
     sampler: Sampler<'a>,
     workers: WorkerManager<'a>,
     listing: Listing,
+    /// Loaded when it is first asked for.
+    mappings: Option<Mappings>,
     requests: Requests,
     front_end: &'a mut FrontEnd,
     host: &'a Host<'a>,

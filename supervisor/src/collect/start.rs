@@ -96,6 +96,7 @@ pub(super) fn start<'a>(
         sampler,
         workers,
         listing: Listing::new(&target),
+        mappings: None,
         requests: Requests { ending: None, back_off: false, sharers: 1, helpers: Duration::ZERO },
         front_end,
         host,

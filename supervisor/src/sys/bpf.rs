@@ -9,6 +9,7 @@ use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
 use nix::errno::Errno;
+use safeprof_protocol::TaskId;
 
 const MAP_CREATE: u32 = 0;
 const MAP_LOOKUP_ELEM: u32 = 1;
@@ -154,10 +155,15 @@ impl Program {
     }
 
     /// Creates an iterator. Reading the descriptor runs the program, and returns its output.
-    pub fn iterate(&self) -> io::Result<OwnedFd> {
-        // SAFETY: there is no pointer in either `attr`, and each command returns a new descriptor.
+    /// It visits `task`, or else every task.
+    pub fn iterate(&self, task: Option<TaskId>) -> io::Result<OwnedFd> {
+        // `bpf_iter_link_info` starts with the tid.
+        let tid = task.map(TaskId::get);
+        let (info, info_bytes) = tid.as_ref().map_or((0, 0), |it| (address(it), size_of_val(it)));
+        let mut attr = [self.as_raw() as u64, TRACE_ITER.into(), info, info_bytes as u64];
+        // SAFETY: the kernel only reads the tid, and each command returns a new descriptor.
         unsafe {
-            let link = open(LINK_CREATE, &mut [self.as_raw() as u64, TRACE_ITER.into()])?;
+            let link = open(LINK_CREATE, &mut attr)?;
             open(ITER_CREATE, &mut [link.as_raw_fd() as u64])
         }
     }

@@ -8,7 +8,6 @@ use std::io::{self, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 
-use safeprof_bpf::Btf;
 use safeprof_policy::limits::MAX_FOLLOWED_PROCESSES;
 use safeprof_policy::method::Obstacle;
 use safeprof_protocol::TaskId;
@@ -20,8 +19,6 @@ use super::programs::{LISTED_WORDS, Programs, Sampled};
 use crate::privilege::{self, Privilege};
 use crate::sys::bpf::Program;
 use crate::watchdog::Watched;
-
-const BTF_PATH: &str = "/sys/kernel/btf/vmlinux";
 
 /// The kernel's `PROC_PID_INIT_INO`.
 const INITIAL_PID_NAMESPACE: u64 = 0xefff_fffc;
@@ -65,12 +62,7 @@ impl<'a> Filter<'a> {
         if !fs::metadata("/proc/self/ns/pid").is_ok_and(|it| it.ino() == INITIAL_PID_NAMESPACE) {
             return Err(Obstacle::PidNamespace);
         }
-        let kernel = std::fs::read(BTF_PATH)
-            .ok()
-            .and_then(Btf::parse)
-            .as_ref()
-            .and_then(Layout::find)
-            .ok_or(Obstacle::NoBtf)?;
+        let kernel = crate::kernel::btf().as_ref().and_then(Layout::find).ok_or(Obstacle::NoBtf)?;
         let load = || {
             let maps =
                 Maps::create(filter_target, cpus.iter().max().map_or(1, |highest| highest + 1))?;
@@ -141,7 +133,8 @@ impl<'a> Filter<'a> {
         &self,
         is_wanted: impl Fn(TaskId) -> bool,
     ) -> io::Result<BTreeMap<TaskId, Identity>> {
-        let mut list = BufReader::new(File::from(self.with_bpf(|| self.programs.list.iterate())?));
+        let mut list =
+            BufReader::new(File::from(self.with_bpf(|| self.programs.list.iterate(None))?));
         let (mut found, mut words) = (BTreeMap::new(), [[0; 8]; LISTED_WORDS]);
         loop {
             match list.read_exact(words.as_flattened_mut()) {
