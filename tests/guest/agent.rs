@@ -13,8 +13,7 @@ const GRANT: &str = "[users.member]\ncgroup_scope = true\n";
 #[ignore = "runs in a guest: tests/run"]
 fn a_user_with_the_grant_profiles_the_whole_host_until_it_is_revoked() {
     let guest = Guest::fresh();
-    let user = guest.user_at(Level::Observe);
-    PARANOID.set(2);
+    let user = guest.user_at(Level::Manage);
     let _earlier = guest.start(User::Outsider, "steady");
     guest.run(user, AGENT).exited(125).said("needs-root");
     guest.set_policy(GRANT);
@@ -26,7 +25,8 @@ fn a_user_with_the_grant_profiles_the_whole_host_until_it_is_revoked() {
     guest.set_policy(&format!("max_frequency = 50\n{GRANT}"));
     agent.wait_to_say("safeprof: profiling", 2);
     guest.set_policy("");
-    agent.0.finish().exited(125).said("needs-root");
+    let said = agent.0.finish().exited(125).said("needs-root").stderr;
+    assert!(!said.contains("target-crashed"), "{said}");
     before.assert_restored();
     let audit = guest.run(User::Root, "safeprof audit --user member").exited(0).stdout;
     assert_eq!([" start ", " end "].map(|it| audit.matches(it).count()), [2, 2], "{audit}");

@@ -44,6 +44,15 @@ fn one_thread_too_many_is_refused() {
 }
 
 #[test]
+fn no_mappings_are_listed_for_a_target_of_processes() {
+    let scene = Scene::with(&["steady.c"]);
+    let (target, front_end) = (scene.start("steady"), start(&scene));
+    front_end.collect(usual_request(), target.process.pid);
+    assert!(!front_end.is_given_mappings_of(id(1)));
+    front_end.finish();
+}
+
+#[test]
 fn a_descriptor_that_is_not_due_is_refused() {
     let scene = Scene::with(&["steady.c"]);
     let (target, front_end) = (scene.start("steady"), start(&scene));

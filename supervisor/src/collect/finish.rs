@@ -29,14 +29,13 @@ impl Collection<'_> {
         while clock::now() < deadline {
             self.host.heartbeat();
             let worker = self.workers.worker();
-            // With no poll events requested, only the worker's exit (`POLLHUP`) ends this early.
-            let _ = ppoll(
-                &mut [PollFd::new(worker.as_fd(), PollFlags::empty())],
-                Some(TICK.into()),
-                None,
-            );
+            await_exit(&worker);
             match worker.check(TICK, false) {
-                Health::Finished => return Ok(()),
+                Health::Finished => {
+                    // To kill it now would look like a crash to a collection on the whole system.
+                    await_exit(&worker);
+                    return Ok(());
+                }
                 Health::Healthy | Health::Stalled => self.front_end.notify(&Notice::Alive),
                 Health::Lost(why) => {
                     // The rings may still hold samples.
@@ -52,4 +51,9 @@ impl Collection<'_> {
         }
         Err(Fault::WorkerLost { why: WorkerEnd::Stuck, replaced: false })
     }
+}
+
+/// Waits one tick. With no poll events requested, only the worker's exit (`POLLHUP`) ends it early.
+fn await_exit(worker: &impl AsFd) {
+    let _ = ppoll(&mut [PollFd::new(worker.as_fd(), PollFlags::empty())], Some(TICK.into()), None);
 }
