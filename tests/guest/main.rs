@@ -21,6 +21,7 @@ mod doctor;
 mod equipment;
 mod faults;
 mod guards;
+mod image;
 mod isolated;
 mod lease;
 mod levels;

@@ -2,6 +2,7 @@
 
 mod agent;
 pub mod cgroup;
+mod cluster;
 mod collection;
 mod container;
 mod docker;
@@ -18,6 +19,7 @@ use rustix::process::Signal;
 use crate::harness::Process;
 
 pub use agent::{AGENT, Agent, STORE};
+pub use cluster::Cluster;
 pub use collection::Collection;
 pub use container::{Container, ROOTFS, make_rootfs};
 pub use docker::Docker;
