@@ -129,8 +129,9 @@ pub enum Notice {
         pid: TaskId,
     },
     WantThreads,
-    /// Answers `ListMappings`. It carries a descriptor that yields [`crate::mappings`], or none.
-    Mappings,
+    /// Answers `ListMappings`. On success it carries a descriptor that yields [`crate::mappings`].
+    /// `ECANCELED` means that sampling has ended.
+    Mappings(Result<(), OsError>),
     Started {
         time_ns: u64,
     },

@@ -1,5 +1,5 @@
-//! The records in which the kernel lists a process's executable mappings, for a caller who may
-//! profile the process but not read its `/proc/PID/maps`.
+//! The records in which the kernel lists a process's mappings of files and code, for a caller who
+//! may profile the process but not read its `/proc/PID/maps`.
 
 /// The 64-bit words at the start of a record. The path follows them.
 #[derive(Clone, Copy)]
@@ -17,6 +17,7 @@ pub enum Word {
     PathLength,
 }
 
+pub const VM_EXEC: u64 = 0x4;
 pub const HEAD_WORDS: usize = Word::PathLength as usize + 1;
 /// A record fills the stack of a BPF program.
 pub const RECORD_WORDS: usize = 64;

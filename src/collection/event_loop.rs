@@ -215,7 +215,10 @@ impl<'a> Collection<'a> {
             Notice::WantThreads => {
                 self.target_updates.list_threads(supervisor, &self.target, &self.workers)
             }
-            Notice::Mappings => self.mapping_requests.answer(received.descriptors, &mut self.sink),
+            Notice::Mappings(outcome) => {
+                let list = outcome.map(|()| received.descriptors.into_iter().next());
+                self.mapping_requests.answer(list, &mut self.sink);
+            }
             Notice::Started { time_ns } => self.on_start(time_ns)?,
             Notice::Counts(counts) => {
                 if let Some(sampling) = &mut self.sampling {

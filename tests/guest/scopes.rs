@@ -105,7 +105,9 @@ fn the_grant_names_the_functions_of_processes_that_other_users_had_running() {
     let (user, service) = (guest.user_at(Level::Observe), Service::create());
     PARANOID.set(2);
     guest.set_policy("cgroup_scope = true");
-    let target = guest.start(User::Root, &format!("{} steady", service.enter()));
+    // With these libraries, the list of mappings takes several reads.
+    let libraries = "LD_PRELOAD='libm.so.6 libz.so.1 libstdc++.so.6 libcap.so.2'";
+    let target = guest.start(User::Root, &format!("{} env {libraries} steady", service.enter()));
     wait_until("the target", || target.process.status("Name") == "steady");
     let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
     for target in ["--all".into(), format!("--cgroup {}", Service::NAME)] {

@@ -70,7 +70,7 @@ impl FalseFrontEnd {
         self.send(&Command::ListMappings(task), &[]);
         let notices = std::iter::repeat_with(|| self.channel.receive(DEADLINE).unwrap());
         notices
-            .filter(|it| matches!(it.message, Notice::Mappings))
+            .filter(|it| matches!(it.message, Notice::Mappings(_)))
             .take(1)
             .any(|it| !it.descriptors.is_empty())
     }

@@ -8,7 +8,7 @@ use safeprof_protocol::TaskId;
 use safeprof_protocol::control::{Command, Ending, Notice};
 use safeprof_protocol::fault::Fault;
 
-use super::{Collection, Mappings};
+use super::Collection;
 use crate::front_end::Wakeup;
 use crate::sampling::State;
 use crate::{clock, watchdog};
@@ -98,10 +98,10 @@ impl Collection<'_> {
     }
 
     fn list_mappings(&mut self, task: TaskId) {
-        let privilege = self.host.privilege;
-        let mappings = self.mappings.get_or_insert_with(|| Mappings::load(privilege, &self.grant));
-        let list = mappings.of(privilege, task).ok();
-        self.front_end.notify_with(&Notice::Mappings, list.as_ref().map(AsFd::as_fd).as_slice());
+        match self.mappings.of(self.host.privilege, task) {
+            Ok(list) => self.front_end.notify_with(&Notice::Mappings(Ok(())), &[list.as_fd()]),
+            Err(error) => self.front_end.notify(&Notice::Mappings(Err(error.into()))),
+        }
     }
 
     fn add_threads(&mut self, threads: Vec<TaskId>) -> Result<(), Fault> {

@@ -5,12 +5,13 @@ use std::os::fd::AsFd;
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, ppoll};
-use safeprof_protocol::control::Notice;
-use safeprof_protocol::fault::{Fault, WorkerEnd};
+use safeprof_protocol::control::{Command, Notice};
+use safeprof_protocol::fault::{Fault, OsError, WorkerEnd};
 use safeprof_protocol::worker::WorkerCommand;
 
 use super::Collection;
 use crate::clock;
+use crate::front_end::Wakeup;
 use crate::worker::Health;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -44,7 +45,11 @@ impl Collection<'_> {
                 }
             }
             // Discard late replies to notices that were sent before the end.
-            self.front_end.wait(Duration::ZERO, &[])?;
+            if let (Wakeup::Command(Command::ListMappings(_)), _) =
+                self.front_end.wait(Duration::ZERO, &[])?
+            {
+                self.front_end.notify(&Notice::Mappings(Err(OsError(libc::ECANCELED))));
+            }
             if self.front_end.is_gone() {
                 deadline = deadline.min(clock::now() + SHORT_TIMEOUT);
             }

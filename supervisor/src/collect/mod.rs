@@ -38,8 +38,7 @@ struct Collection<'a> {
     sampler: Sampler<'a>,
     workers: WorkerManager<'a>,
     listing: Listing,
-    /// Loaded when it is first asked for.
-    mappings: Option<Mappings>,
+    mappings: Mappings,
     requests: Requests,
     front_end: &'a mut FrontEnd,
     host: &'a Host<'a>,

@@ -14,6 +14,7 @@ use safeprof_protocol::worker::Setup;
 
 use super::commands::Requests;
 use super::listing::Listing;
+use super::mappings::Mappings;
 use super::revocation::Revocation;
 use super::{Collection, Files};
 use crate::cgroups::{self, WorkerCgroup};
@@ -96,7 +97,7 @@ pub(super) fn start<'a>(
         sampler,
         workers,
         listing: Listing::new(&target),
-        mappings: None,
+        mappings: Mappings::new(grant.target, &granted.rights),
         requests: Requests { ending: None, back_off: false, sharers: 1, helpers: Duration::ZERO },
         front_end,
         host,
