@@ -4,6 +4,7 @@ use crate::support::setting::PARANOID;
 use crate::support::{BIN, Cluster, Docker, Guest, User};
 
 const DAEMON_SET: &str = include_str!("../../packaging/daemonset.yaml");
+const MANUAL: &str = include_str!("../../docs/fleet.md");
 /// As for `AGENT`.
 const FLAGS: [&str; 2] = ["--max-overhead=100%", "--segment=5s"];
 
@@ -20,14 +21,16 @@ fn under_docker_it_profiles_the_host() {
     PARANOID.set(2);
     let docker = docker_with_image(&guest);
     let _target = guest.start(User::Outsider, "steady");
-    let capabilities = "PERFMON BPF IPC_LOCK SYSLOG SYS_PTRACE DAC_READ_SEARCH CHECKPOINT_RESTORE";
-    let added: String = capabilities.split(' ').map(|it| format!(" --cap-add {it}")).collect();
-    let flags = format!("--name agent --network none --pid host -v /srv:/var/lib/safeprof {added}");
+    let (_, documented) = MANUAL.split_once("$ docker run ").unwrap();
+    let (documented, _) = documented.split_once("\n$").unwrap();
+    let documented = documented.replace("safeprof:/", "/srv:/");
     let agent = format!("agent --store store {}", FLAGS.join(" "));
-    docker.command(&format!("run --detach {flags} safeprof {agent}")).exited(0);
+    guest.write("run", &format!("docker run --network none {documented} {agent}"));
+    guest.run(User::Root, "bash run").exited(0);
     guest.wait_for_steady_work("/srv/store");
-    docker.command("stop -t 40 agent").exited(0);
-    assert_eq!(docker.command("inspect -f '{{.State.ExitCode}}' agent").stdout, "0\n");
+    docker.command("exec safeprof safeprof report store --since 10m").exited(0);
+    docker.command("stop -t 40 safeprof").exited(0);
+    assert_eq!(docker.command("inspect -f '{{.State.ExitCode}}' safeprof").stdout, "0\n");
 }
 
 #[test]

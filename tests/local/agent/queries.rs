@@ -119,6 +119,19 @@ fn a_range_without_data_says_why_and_what_there_is() {
 }
 
 #[test]
+fn a_range_that_is_too_large_is_thinned_and_keeps_its_totals() {
+    let scene = scene_with_store();
+    // Blocks beyond a file's end count for its size, and are not read.
+    let enlarge = format!("for file in {STORE}/*.data; do fallocate -n -l 6M $file || exit; done");
+    scene.write("enlarge", enlarge);
+    scene.run("sh enlarge").exited(0);
+    let thinned = report(&scene, &format!("{STORE} --until {}", at("03:00:00")));
+    assert!(thinned.has_diagnostic("range-thinned"), "{thinned}");
+    assert_eq!((thinned.number("/elapsed_s"), thinned.number("/cpu/target_s")), (600.0, 300.0));
+    assert_near("query", thinned.self_s("query"), 240.0, 0.1);
+}
+
+#[test]
 fn two_ranges_are_compared() {
     let scene = scene_with_store();
     let (old, new) =
