@@ -23,12 +23,13 @@ fn under_docker_it_profiles_the_host() {
     let _target = guest.start(User::Outsider, "steady");
     let (_, documented) = MANUAL.split_once("$ docker run ").unwrap();
     let (documented, _) = documented.split_once("\n$").unwrap();
-    let documented = documented.replace("safeprof:/", "/srv:/");
-    let agent = format!("agent --store store {}", FLAGS.join(" "));
-    guest.write("run", &format!("docker run --network none {documented} {agent}"));
+    let documented = documented.replace("--volume safeprof:", "--volume /srv:");
+    guest.write("run", &format!("docker run --network none {documented} {}", FLAGS.join(" ")));
     guest.run(User::Root, "bash run").exited(0);
-    guest.wait_for_steady_work("/srv/store");
-    docker.command("exec safeprof safeprof report store --since 10m").exited(0);
+    guest.wait_for_steady_work("/srv/store --where host=guest");
+    let page = docker.command("exec safeprof safeprof report store --since 10m --format html");
+    assert!(page.exited(0).stdout.contains("</html>"));
+    guest.run(User::Root, "safeprof audit | grep ' start '").exited(0);
     docker.command("stop -t 40 safeprof").exited(0);
     assert_eq!(docker.command("inspect -f '{{.State.ExitCode}}' safeprof").stdout, "0\n");
 }
@@ -65,5 +66,6 @@ fn the_daemon_set_profiles_pods_on_a_real_kubelet() {
     let log = guest.run(User::Root, "cat /var/log/pods/safeprof_*/agent/*").stdout;
     assert!(!log.contains("container-limited") && !log.contains("error["), "{log}");
     guest.run(User::Root, "safeprof audit | grep ' start '").exited(0);
+    cluster.kubectl("-n safeprof exec ds/safeprof -- safeprof report store --since 10m").exited(0);
     std::mem::forget(cluster);
 }
