@@ -42,12 +42,13 @@ const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
 const LONG_RUN: Duration = Duration::from_secs(20);
 /// A refusal with one of these codes ends the agent, even after it has worked.
-const FINAL_REFUSALS: [Code; 6] = [
+const FINAL_REFUSALS: [Code; 7] = [
     Code::PolicyDenied,
     Code::PolicyInvalid,
     Code::NeedsRoot,
     Code::TargetForbidden,
     Code::MethodUnavailable,
+    Code::KernelBug,
     Code::InstallationBroken,
 ];
 
