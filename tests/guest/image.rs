@@ -28,7 +28,7 @@ fn under_docker_it_profiles_the_host() {
     guest.run(User::Root, "bash run").exited(0);
     guest.wait_for_steady_work("/srv/store --where host=guest");
     let page = docker.command("exec safeprof safeprof report store --since 10m --format html");
-    assert!(page.exited(0).stdout.contains("</html>"));
+    assert!(page.exited(0).stdout.contains("steady_work"));
     guest.run(User::Root, "safeprof audit | grep ' start '").exited(0);
     docker.command("stop -t 40 safeprof").exited(0);
     assert_eq!(docker.command("inspect -f '{{.State.ExitCode}}' safeprof").stdout, "0\n");

@@ -108,6 +108,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn the_queue_of_the_first_store_is_read() {
+        let text = include_str!("../../../tests/formats/store-1/unsent.json");
+        let saved: Saved = serde_json::from_str(text).unwrap();
+        let serials = saved.segments.keys().map(|name| SegmentName::parse(name).unwrap().serial);
+        assert_eq!(serials.collect::<Vec<_>>(), [1_798_614_642_548, saved.newest]);
+    }
+
+    #[test]
     fn fresh_segments_go_first_and_a_failing_one_does_not_block_the_rest() {
         const MINUTE_NS: u64 = 60_000_000_000;
         let at = |minute: u64| {
