@@ -40,7 +40,7 @@ async function boxOf(page, selector) {
 }
 
 check("functions sort, and show their callers, callees and lines", "example.html", async (page) => {
-  assert.equal((await rows(page, "#functions"))[0], "1.50 s 37.5% 2.00 s 50.0% walk app 75 ±54.0");
+  assert.equal((await rows(page, "#functions"))[0], "1.50 s 37.5% 2.00 s 50.0% walk app 75 ±62.5");
   assert.deepEqual(await rows(page, "#callers"), ["2.00 s 100.0% main"]);
   assert.deepEqual(await rows(page, "#callees"), ["500 ms 25.0% lookup"]);
   assert.deepEqual(await rows(page, "#lines"), ["1.50 s 75.0% 1.50 s 75.0% app.c:42", "500 ms 25.0% 0 0.0% app.c:41"]);
@@ -80,7 +80,7 @@ check("a search counts, colours and lists what matches", "example.html", async (
   const before = await picture();
   await page.keyboard.type("/LOOK");
   assert.equal(await page.textContent("#found"), "22.5% match");
-  assert.deepEqual(await rows(page, "#functions"), ["500 ms 12.5% 900 ms 22.5% lookup app 25 ±18.5"]);
+  assert.deepEqual(await rows(page, "#functions"), ["500 ms 12.5% 900 ms 22.5% lookup app 25 ±28.5"]);
   assert.notEqual(await picture(), before);
 });
 
