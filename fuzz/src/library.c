@@ -1,7 +1,8 @@
 /* The seed of the ELF fuzzer, which also passes for a Python interpreter. */
 
-char _PyRuntime[64] = {1}, PyCode_Type[8] = {1};
+char _PyRuntime[64] = {1};
 unsigned long Py_Version = 1;
+const char signature[] = "Fatal Python error: ";
 
 void elsewhere(volatile char *);
 

@@ -23,7 +23,7 @@ fn address_of(symbol: &str) -> u64 {
 
 pub fn read(memory: &[u8]) -> String {
     let pc = address_of("_PyEval_EvalFrameDefault");
-    let sample = sample(0, &[], pc, &[0; 8]);
+    let sample = sample(0, &[], pc, &[pc + 1, 0, 0, 0, 0, 0, 0, 0]);
     let records = [exec(), mapping(BASE, "/python"), sample.repeat(2)].concat();
     worker::run(&records, |query| match query {
         Query::MappedFile { .. } => Some(&LIBRARY[..]),
@@ -32,38 +32,49 @@ pub fn read(memory: &[u8]) -> String {
     })
 }
 
-/// One thread in one function, as each version lays them out.
+/// One thread in one function, as 3.10, 3.11 and a free-threaded 3.14 lay them out. The last
+/// publishes offsets that are mostly those of 3.11.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let [interpreter, thread, frame, code, name, file, lines] =
-        [0x100, 0x200, 0x300, 0x400, 0x600, 0x700, 0x800];
-    let runtime = address_of("_PyRuntime");
-    let by_version: [&[(u64, u64)]; 3] = [
-        &[(runtime + 40, interpreter), (interpreter + 16, thread), (thread + 160, 7)],
-        &[(runtime + 40, interpreter), (interpreter + 72, thread), (thread + 144, 7)],
-        &[(runtime + 632, interpreter), (interpreter + 7344, thread), (thread + 160, 7)],
+    let [interpreter, thread, frame, code, name, file, lines, kind] =
+        [0x100, 0x200, 0x300, 0x400, 0x600, 0x700, 0x800, 0x900];
+    let (runtime, version) = (address_of("_PyRuntime"), address_of("Py_Version"));
+    let text = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
+    let objects = [
+        [(code + 8, kind), (kind + 24, kind + 64), (kind + 64, text(b"code\0\0\0\0"))],
+        [(lines + 16, 4), (lines + 32, 0x02ef_0087), (code + 16, 50)],
+        [(name + 16, 3), (name + 32, 0x1964), (name + 48, text(b"hot\0\0\0\0\0"))],
+        [(file + 16, 1), (file + 32, 0x0a28), (frame + 56, code + 210)],
     ];
-    let to_frame: [&[(u64, u64)]; 3] = [
-        &[(thread + 56, STACK), (STACK + 8, frame), (frame + 32, code), (frame + 64, 1 << 32)],
-        &[(thread + 56, 0x900), (0x900, frame), (frame, code), (frame + 8, STACK)],
-        &[(thread + 72, frame), (frame, code), (frame + 8, STACK)],
+    // The sample's frame pointer is both the frame's address and a pointer into its bytecode.
+    let in_sample = [
+        [(version, 0x030a_00f0), (STACK + 16 + 32, code), (code + 48, STACK - 64)],
+        [(STACK - 48, 100), (code + 104, file), (code + 112, name)],
     ];
-    let hot = u64::from_ne_bytes(*b"hot\0\0\0\0\0");
-    let shared = [
-        [(STACK + 64, 3 << 48), (frame + 56, code + 210), (code + 8, address_of("PyCode_Type"))],
-        [(code + 16, 50), (code + 112, file), (code + 128, name)],
-        [(code + 136, lines), (lines + 16, 4), (lines + 32, 0x02ef_0087)],
-        [(name + 16, 3), (name + 32, 0x64), (name + 40, hot)],
-        [(name + 48, hot), (file + 16, 1), (file + 32, 0x28)],
+    let chain = [
+        [(runtime + 40, interpreter), (interpreter + 16, thread), (thread + 160, 7)],
+        [(code + 112, file), (code + 128, name), (code + 136, lines)],
     ];
-    let seed = |index: usize| {
+    let by_cframe = [(thread + 56, STACK), (STACK + 8, frame), (frame + 64, 1 << 32)];
+    let by_entry = [(thread + 56, frame), (frame + 48, STACK), (STACK + 64, 3 << 48)];
+    let published = [
+        [(0, text(b"xdebugpy")), (8, 0x030e_00f0), (16, 1), (40, 48), (48, interpreter)],
+        [(72, 16), (192, 8), (208, 56), (224, 160), (256, 48)],
+        [(264, 32), (272, 56), (288, 70), (304, 80), (320, 112)],
+        [(336, 128), (344, 136), (384, 184), (408, 8), (424, 24)],
+        [(600, 16), (608, 32), (624, 32), (632, 16), (640, 48)],
+    ];
+    let published = published.map(|row| row.map(|(at, word)| (runtime + at, word)));
+    let (chain, has_code) = (chain.as_flattened(), [(frame + 32, code)]);
+    let seed = |words: &[&[(u64, u64)]]| {
         let mut memory = vec![0; MEMORY_BYTES];
-        let version = [(address_of("Py_Version"), 0x030b_0000 + ((index as u64) << 16))];
-        for (at, word) in
-            [by_version[index], to_frame[index], shared.as_flattened(), &version].concat()
-        {
+        for (at, word) in [objects.as_flattened(), &words.concat()].concat() {
             memory[at as usize..][..8].copy_from_slice(&word.to_ne_bytes());
         }
         memory
     };
-    (0..3).map(seed).collect()
+    vec![
+        seed(&[in_sample.as_flattened(), &[(code + 120, lines)]]),
+        seed(&[chain, &has_code, &by_cframe, &[(version, 0x030b_00f0)]]),
+        seed(&[chain, &has_code, &by_entry, published.as_flattened()]),
+    ]
 }

@@ -63,8 +63,9 @@ pub enum Query {
     Name { pid: TaskId, tid: TaskId },
     /// `/proc/PID/task/TID/status`.
     Status { pid: TaskId, tid: TaskId },
-    /// `/proc/PID/mem` of a runtime whose frames are read from memory.
-    Memory { pid: TaskId },
+    /// `/proc/PID/mem` of a runtime whose frames are read from memory. `signature` is the address
+    /// of [`Runtime::signature`] in the process.
+    Memory { pid: TaskId, runtime: Runtime, signature: u64 },
     /// The process's own `/tmp/perf-PID.map`, even after it has exited.
     PerfMap { pid: TaskId },
     /// A jitdump file that the process has mapped.

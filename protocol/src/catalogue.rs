@@ -298,7 +298,7 @@ catalogue! {
 
     PythonUnreadable Warning "python-unreadable"
         "A Python process has only its native stacks."
-        cause "its memory cannot be read, or it is not CPython 3.11 to 3.13"
+        cause "its memory cannot be read, or it is not CPython 3.8 to 3.14"
         fix "launch it under safeprof, or run safeprof with sudo"
     PythonDropped Note "python-dropped"
         "Many samples lack Python frames, or have callers that were read too late."

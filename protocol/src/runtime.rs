@@ -4,27 +4,27 @@ use serde::{Deserialize, Serialize};
 
 use crate::broker::Unavailable;
 
-/// An interpreter or a JIT compiler.
+/// An interpreter, a JIT compiler, or a runtime with stacks of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Runtime {
     Python,
     Java,
     Node,
+    Go,
 }
 
 /// The reason why a runtime's frames have no names.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Obstacle {
     MemoryUnreadable(Unavailable),
-    /// An unsupported version, as major and minor, or `None` if it is too old to export its
-    /// version.
+    /// An unsupported version, as major and minor, or `None` if it does not tell its version.
     UnknownVersion(Option<(u8, u8)>),
     /// The process runs JIT-compiled code, and has written no perf map or jitdump file.
     NoMap,
 }
 
 impl Runtime {
-    /// The runtime whose program or library has this file name.
+    /// Guesses the runtime from a file name, for advice and tuning. Nothing is granted by it.
     pub fn of_file(name: &[u8]) -> Option<Self> {
         match name.strip_prefix(b"lib").unwrap_or(name) {
             stem if stem.starts_with(b"python") => Some(Self::Python),
@@ -35,9 +35,18 @@ impl Runtime {
         }
     }
 
-    /// Whether the worker reads this runtime's frames from the process's memory, which the front
-    /// end then opens for it.
+    /// Bytes that every build of the runtime has in a read-only segment, if its frames are read
+    /// from the process's memory.
+    pub fn signature(self) -> Option<&'static [u8]> {
+        match self {
+            Self::Python => Some(b"Fatal Python error: "),
+            // The type and the owner of the note with the build id.
+            Self::Go => Some(b"\x04\0\0\0Go\0\0"),
+            Self::Java | Self::Node => None,
+        }
+    }
+
     pub fn is_read_from_memory(self) -> bool {
-        self == Self::Python
+        self.signature().is_some()
     }
 }

@@ -7,13 +7,14 @@
 
 mod debug_files;
 mod files;
+mod jit;
 mod labels;
 mod listed_maps;
 mod loaded;
 mod member;
+mod memory;
 mod root;
 mod roots;
-mod runtimes;
 
 use std::fs::File;
 use std::io;
@@ -31,10 +32,10 @@ use safeprof_protocol::{Channel, ChannelError, TaskId};
 
 pub use self::debug_files::{DebugFileQuery, find_part};
 pub use self::files::{mapped, open_program};
+use self::jit::JitProcesses;
 use self::labels::Cgroups;
 pub use self::member::Member;
 pub use self::roots::Roots;
-use self::runtimes::JitProcesses;
 use crate::collection::SegmentFiles;
 use crate::host::privilege::{self, TO_OPEN_FILES};
 use crate::target::{Target, sighted};
@@ -189,8 +190,8 @@ fn answer(
         },
         Query::Name { pid, tid } => in_proc(pid, &format!("task/{tid}/comm")),
         Query::Status { pid, tid } => in_proc(pid, &format!("task/{tid}/status")),
-        Query::Memory { pid } => {
-            runtimes::memory_of_runtime(target, &member(pid).ok_or(Unavailable::Gone)?)
+        Query::Memory { pid, runtime, signature } => {
+            memory::open(target, &member(pid).ok_or(Unavailable::Gone)?, *runtime, *signature)
         }
         Query::PerfMap { pid } => jit_processes.perf_map(*pid, member(pid).as_ref()),
         Query::JitDump { pid, path } => jit_processes.jitdump(*pid, member(pid).as_ref(), path),

@@ -1,14 +1,16 @@
 //! A worker that has been taken over gets nothing of processes outside the target.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::fs::{FileExt, MetadataExt, chown};
 use std::path::Path;
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, Signal, pidfd_getfd, pidfd_open};
+use safeprof_procfs::maps;
 use safeprof_protocol::Channel;
 use safeprof_protocol::broker::{Answer, FromWorker, Query};
+use safeprof_protocol::runtime::Runtime;
 
 use crate::harness::false_front_end::{NO_TASK, id};
 use crate::harness::{Process, wait_for, wait_until};
@@ -19,6 +21,7 @@ use crate::support::{
 
 /// What sudo does, without its process in between.
 const AS_IF_BY_SUDO: &str = "env SUDO_UID=2001 SUDO_GID=2001";
+const SIGNATURE: &str = "Fatal Python error: ";
 
 /// Speaks to the front end on the socket of a worker that it has killed.
 struct FalseWorker(Channel<FromWorker, Answer>);
@@ -49,8 +52,27 @@ impl FalseWorker {
         let queries = [Query::Maps { pid }, Query::Name { pid, tid }, Query::Status { pid, tid }];
         let answers = queries.map(|query| self.ask(query).unwrap());
         assert_eq!(answers, [answers[0]; 3]);
-        assert!(answers[0] || self.ask(Query::Memory { pid }) == Some(false));
         answers[0]
+    }
+
+    /// Whether it gets a process's memory for Python's signature in the program's constants, and
+    /// for one in its writable memory.
+    fn reads(&self, pid: u32) -> [bool; 2] {
+        let (runtime, memory) = (Runtime::Python, File::open(format!("/proc/{pid}/mem")).unwrap());
+        let maps = fs::read(format!("/proc/{pid}/maps")).unwrap();
+        let find_in = |mapping: maps::Mapping| {
+            let mut bytes = vec![0; mapping.addresses.clone().count()];
+            memory.read_exact_at(&mut bytes, mapping.addresses.start).ok()?;
+            let at =
+                String::from_iter(bytes.iter().map(|&it| char::from(it & 0x7f))).find(SIGNATURE);
+            Some(mapping.addresses.start + at? as u64)
+        };
+        ["r--p", "rw-p"].map(|permissions| {
+            let found =
+                maps::parse(&maps).filter(|it| it.permissions == permissions).find_map(find_in);
+            let query = |signature| Query::Memory { pid: id(pid), runtime, signature };
+            found.is_some_and(|signature| self.ask(query(signature)).unwrap())
+        })
     }
 
     fn gets_mapped(&self, process: u32, file: &Path) -> bool {
@@ -105,6 +127,28 @@ fn of_a_cgroup_only_the_members_are_shown() {
         drop(worker);
         guest.run(User::Root, "safeprof stop").exited(0);
         collection.front_end.finish().exited(0);
+    }
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn memory_is_given_only_for_a_signature_in_a_members_program() {
+    let guest = Guest::fresh();
+    let service = Service::create();
+    guest.write("wait.py", "import time; open('ready', 'w'); time.sleep(120)");
+    let python = guest.start(User::Root, &format!("NOTE='{SIGNATURE}' python3 wait.py"));
+    let other = guest.start(User::Root, &format!("NOTE='{SIGNATURE}' {} steady", service.enter()));
+    wait_until("Python", || guest.path("ready").exists());
+    for (target, is_member) in
+        [("--all".into(), true), (format!("--cgroup {}", Service::NAME), false)]
+    {
+        let collection = Collection::start(&guest, User::Root, &format!("{COLLECT} {target}"));
+        let worker = FalseWorker::in_place_of(&collection.worker);
+        assert_eq!(worker.reads(python.process.pid), [is_member, false]);
+        assert_eq!(worker.reads(other.process.pid), [false; 2]);
+        assert_eq!(worker.reads(collection.front_end.process.pid), [false; 2]);
+        drop(worker);
+        collection.stop();
     }
 }
 

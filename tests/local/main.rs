@@ -31,6 +31,7 @@ mod outputs;
 mod policy;
 mod postgres;
 mod pty;
+mod python;
 mod reports;
 mod runtimes;
 mod sharing;

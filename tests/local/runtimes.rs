@@ -1,25 +1,17 @@
-//! Python, Node, Java, Go and musl as they are installed. `tests/install-runtimes` provides them.
+//! Node, Java, Go and musl as they are installed. `tests/install-runtimes` provides them.
 
 use std::process::Command;
-use std::time::Duration;
-
-use rustix::process::Signal;
 
 use crate::accuracy::folded_pct;
 use crate::analyses::folded;
-use crate::harness::{Report, Scene, assert_near, share_pct, wait_until};
+use crate::harness::{Report, Scene, assert_near, share_pct};
 
 const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
-const DEBIAN_PYTHON: &str = "/usr/bin/python3";
 const NODE_WITH: &str = "node --interpreted-frames-native-stack --no-turbo-inlining";
 
-fn conda(environment: &str, program: &str) -> String {
+pub fn conda(environment: &str, program: &str) -> String {
     let directory = std::env::var("SAFEPROF_RUNTIMES").expect("run this test by tests/run");
     format!("{directory}/{environment}/bin/{program}")
-}
-
-fn pythons() -> [String; 3] {
-    [DEBIAN_PYTHON.into(), conda("python3.12", "python3"), conda("python3.13", "python3")]
 }
 
 /// A scene whose directory has this file of `tests/workloads`, and the header that C programs share.
@@ -49,7 +41,7 @@ pub fn build_go(scene: &Scene, source: &str, flags: &[&str]) {
 }
 
 #[track_caller]
-fn assert_mostly(scene: &Scene, analysis: &str, frames: &str, least_pct: f64) {
+pub fn assert_mostly(scene: &Scene, analysis: &str, frames: &str, least_pct: f64) {
     let folded = folded(scene, analysis);
     let weight = |line: &&str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
     let heaviest = folded.lines().max_by_key(weight);
@@ -58,148 +50,12 @@ fn assert_mostly(scene: &Scene, analysis: &str, frames: &str, least_pct: f64) {
 
 /// The function's hottest line is the one that its source marks.
 #[track_caller]
-fn assert_marked_line(scene: &Scene, report: &Report, function: &str, source: &str) {
+pub fn assert_marked_line(scene: &Scene, report: &Report, function: &str, source: &str) {
     let text = String::from_utf8(scene.read(source)).unwrap();
     let line = 1 + text.lines().position(|it| it.contains("that tests look for")).unwrap();
     let function = report.named("/functions", function);
     assert!(function.0["file"].as_str().unwrap().ends_with(source), "{function}");
     assert_eq!(function.0["line"], line, "{function}");
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn python_threads_show_nested_functions_with_their_lines_and_shares() {
-    let scene = scene_with("nested.py");
-    for python in pythons() {
-        let report = scene.profile(&format!("--max-overhead 30% -- {python} nested.py split"));
-        for (function, share) in [("sixty", 60.0), ("thirty", 30.0), ("tén", 10.0)] {
-            let frames = format!("Thread.run;Worker.outer;middle;{function};burn");
-            assert_near(&format!("{python}: {frames}"), folded_pct(&scene, &frames), share, 5.0);
-        }
-        assert_marked_line(&scene, &report, "middle", "nested.py");
-        assert!(report.number("/samples/python") > 0.9 * report.samples(), "{report}");
-    }
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn c_code_appears_under_the_python_function_that_called_it() {
-    let scene = scene_with("nested.py");
-    let library = scene.build("plugin.c", "for-python.so", &["-shared", "-fPIC", "-DWORK=in_c"]);
-    for python in pythons() {
-        scene.profile(&format!("-- {python} nested.py extension {library}"));
-        let stacks = folded(&scene, "cpu");
-        let under_python = stacks.lines().filter(|stack| {
-            let below = stack.split_once("<module>;extension;extension.<locals>.through_c;");
-            below.is_some_and(|(above, below)| {
-                above.contains("Py_BytesMain") && below.contains("ffi_call;")
-            })
-        });
-        assert!(under_python.count() > 0, "{stacks}");
-        assert!(share_pct(&stacks, "extension.<locals>.through_c") > 80.0, "{stacks}");
-        assert!(share_pct(&stacks, "in_c") > 80.0, "{stacks}");
-    }
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn a_python_function_that_has_moved_on_is_not_blamed_for_anothers_c_code() {
-    let scene = scene_with("nested.py");
-    let library = scene.build("plugin.c", "for-python.so", &["-shared", "-fPIC", "-DWORK=in_c"]);
-    for python in pythons() {
-        // On one CPU the worker can read only after the interpreter has had its turn.
-        let collect = format!(
-            "taskset -c 0 safeprof collect --max-overhead 50% -- {python} nested.py alternate {library}"
-        );
-        scene.run(&collect).exited(0);
-        let stacks = folded(&scene, "cpu");
-        let in_c = || stacks.lines().filter(|stack| stack.contains(";in_c"));
-        assert!(
-            in_c().all(|it| !it.contains(";pure;") || it.contains("[read late]")),
-            "{python}:\n{stacks}"
-        );
-        assert!(in_c().any(|it| it.contains(".foreign;")), "{python}:\n{stacks}");
-    }
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn python_frames_come_back_after_the_front_end_was_stopped() {
-    let scene = scene_with("nested.py");
-    // It is stopped before Python starts, and so cannot open its memory for the worker.
-    let python = format!("kill -STOP $PPID; exec {DEBIAN_PYTHON} nested.py steady");
-    let running = scene.start(&format!("safeprof collect --max-overhead 50% -- sh -c '{python}'"));
-    wait_until("the stop", || running.process.status("State").starts_with('T'));
-    std::thread::sleep(Duration::from_millis(2500));
-    running.process.signal(Signal::CONT);
-    scene.wait_for_report("Python's frames", |report| report.total_s("steady") > 0.3);
-    scene.write("stop", "");
-    running.finish().exited(0).said("sampling-paused");
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn python_frames_that_are_read_too_late_are_left_out_and_reported() {
-    let scene = scene_with("nested.py");
-    let collect =
-        format!("safeprof collect --max-overhead 50% -- {DEBIAN_PYTHON} nested.py steady");
-    let running = scene.start(&collect);
-    scene.wait_for_report("Python's frames", |report| report.total_s("steady") > 0.0);
-    let supervisor = running.process.child("safeprof-superv");
-    let worker = supervisor.child("safeprof-worker");
-    for _ in 0..30 {
-        worker.signal(Signal::STOP);
-        std::thread::sleep(Duration::from_millis(60));
-        worker.signal(Signal::CONT);
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    scene.write("stop", "");
-    running.finish().exited(0).said("python-dropped");
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn waits_and_growth_are_put_down_to_python_functions() {
-    let scene = scene_with("nested.py");
-    for python in pythons() {
-        scene.profile(&format!("--analysis wait -- {python} nested.py nap"));
-        assert_mostly(&scene, "wait", "<module>;nap", 70.0);
-        scene.profile(&format!("--max-overhead 50% --analysis memory -- {python} nested.py grow"));
-        assert_mostly(&scene, "memory", "grow;hoard", 60.0);
-    }
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn python_is_attached_to_in_a_pid_namespace_and_runs_on() {
-    let scene = scene_with("nested.py");
-    for python in pythons() {
-        let container =
-            scene.start(&format!("unshare --map-root-user --pid --fork {python} nested.py steady"));
-        let interpreter = container.process.child("python3");
-        let pid = interpreter.pid;
-        let report = scene.profile(&format!("--delay 300ms -d 1500ms --pid {pid}"));
-        // Yama may keep a sibling's memory from us.
-        if scene.run(&format!(": </proc/{pid}/mem")).status == Some(0) {
-            assert_mostly(&scene, "cpu", "steady;middle", 70.0);
-        } else {
-            assert!(report.has_diagnostic("python-unreadable"), "{report}");
-        }
-        scene.write("stop", "");
-        container.finish().exited(0);
-        scene.run("rm stop").exited(0);
-    }
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn a_python_that_cannot_be_read_has_native_stacks_and_a_reason() {
-    let scene = scene_with("nested.py");
-    let old = conda("python3.10", "python3");
-    let report = scene.profile(&format!("-- {old} nested.py grow"));
-    assert!(report.has_diagnostic("python-unreadable"), "{report}");
-    assert!(report.to_string().contains("older than 3.11"), "{report}");
-    assert_mostly(&scene, "cpu", "_PyEval_EvalFrameDefault", 80.0);
 }
 
 #[test]

@@ -1,4 +1,6 @@
-"""nested.py split|extension|alternate|nap|grow|steady: Python workloads with known answers."""
+"""nested.py WORKLOAD [LIBRARY]: Python workloads with known answers."""
+
+from __future__ import annotations
 
 import ctypes
 import os
@@ -85,6 +87,27 @@ def grow() -> None:
     del kept
 
 
+def descend(depth: int) -> None:
+    if depth > 0:
+        descend(depth - 1)
+    else:
+        for _ in range(5):
+            middle()
+
+
+def deep() -> None:
+    descend(200)
+
+
+def generate() -> None:
+    """Each function is freed before the next is made, and so often gets the same addresses."""
+    for letter in "abcde":
+        scope = {"burn": burn}
+        exec(f"def made_{letter}(seconds): burn(seconds)", scope)
+        scope[f"made_{letter}"](0.3)
+        scope.clear()
+
+
 def steady() -> None:
     deadline = time.monotonic() + 120
     while not os.path.exists("stop") and time.monotonic() < deadline:
@@ -93,6 +116,6 @@ def steady() -> None:
 
 WORKLOADS: dict[str, Callable[[], None]] = {
     workload.__name__: workload
-    for workload in (split, extension, alternate, nap, grow, steady)
+    for workload in (split, extension, alternate, nap, grow, deep, generate, steady)
 }
 WORKLOADS[sys.argv[1]]()

@@ -18,6 +18,7 @@ pub struct Segment {
     pub offsets: Range<u64>,
     pub address: u64,
     pub is_code: bool,
+    pub is_writable: bool,
 }
 
 impl Segment {
@@ -52,6 +53,7 @@ impl Elf {
                 offsets: offset..offset.saturating_add(size),
                 address: segment.p_vaddr(LE).into(),
                 is_code: segment.p_flags(LE).contains(elf::PF_X),
+                is_writable: segment.p_flags(LE).contains(elf::PF_W),
             }
         });
         self.segments = loaded.collect();

@@ -3,6 +3,7 @@
 //! It uses `pread`, because a mapping would raise SIGBUS if the file were truncated meanwhile.
 
 mod compression;
+mod constants;
 mod demangle;
 mod dynamic;
 mod go;

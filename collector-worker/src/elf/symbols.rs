@@ -129,21 +129,28 @@ fn is_label((name, symbol): &Named) -> bool {
 ///
 /// IFUNC symbols are skipped, since their address is that of the resolver.
 pub fn each_function(file: &Elf, visit: impl FnMut(&[u8], u64)) -> Result<()> {
-    each_symbol(file, elf::STT_FUNC, visit)
+    each_symbol(file, &[".symtab", ".dynsym"], elf::STT_FUNC, visit)
 }
 
-/// The addresses of these variables, or `None` for those that the file does not define.
+/// The addresses of these variables, or `None` for those that the file does not define. Only a file
+/// without dynamic symbols has its whole table searched, which can be very large.
 pub fn objects<const N: usize>(file: &Elf, wanted: [&str; N]) -> Result<[Option<u64>; N]> {
     let mut found = [None; N];
-    each_symbol(file, elf::STT_OBJECT, |name, address| {
+    let table = if file.section(".dynsym").is_some() { ".dynsym" } else { ".symtab" };
+    each_symbol(file, &[table], elf::STT_OBJECT, |name, address| {
         let slots = wanted.iter().zip(&mut found).filter(|(it, _)| it.as_bytes() == name);
         slots.for_each(|(_, slot)| *slot = Some(address));
     })?;
     Ok(found)
 }
 
-fn each_symbol(file: &Elf, kind: elf::SymbolType, mut visit: impl FnMut(&[u8], u64)) -> Result<()> {
-    for table in [".symtab", ".dynsym"].into_iter().filter_map(|name| file.section(name)) {
+fn each_symbol(
+    file: &Elf,
+    tables: &[&str],
+    kind: elf::SymbolType,
+    mut visit: impl FnMut(&[u8], u64),
+) -> Result<()> {
+    for table in tables.iter().filter_map(|name| file.section(name)) {
         let names = file.section_bytes(file.linked(table)?)?;
         each_entry(file, table, |entry| {
             if entry.kind == kind && entry.is_defined {

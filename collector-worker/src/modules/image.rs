@@ -6,6 +6,7 @@ use std::ops::Range;
 use safeprof_protocol::broker::Unavailable;
 
 use crate::elf::{self, Elf, GoTable, Name, Plt, Symbols, demangle};
+use crate::runtimes::Findings;
 use crate::unwind::{
     Call, PROLOGUE_BYTES, Rule, SIGRETURN_CODE, SYSCALL_CODE, Scratch, Step, UnwindTables,
 };
@@ -31,6 +32,7 @@ const GREENLET_ENTRIES: [&str; 3] = [
 /// A loaded module: its ELF file, debug file, symbols and unwind tables.
 pub struct Image {
     pub file: Elf,
+    pub findings: Findings,
     debug_file: Option<Elf>,
     eh_frame: Option<UnwindTables>,
     /// Read when an address is first missing from `eh_frame`.
@@ -73,9 +75,18 @@ impl Image {
             false => or_note(Symbols::read(&file, ".dynsym"), &mut first_error),
         };
         let go = or_note(GoTable::read(&file), &mut first_error);
-        let (debug_frame, plt) = Default::default();
-        let image =
-            Self { file, debug_file, eh_frame, debug_frame, symbols, dynamic_symbols, plt, go };
+        let (findings, debug_frame, plt) = Default::default();
+        let image = Self {
+            file,
+            findings,
+            debug_file,
+            eh_frame,
+            debug_frame,
+            symbols,
+            dynamic_symbols,
+            plt,
+            go,
+        };
         (image, first_error)
     }
 

@@ -6,6 +6,8 @@ mod jit;
 mod per_process;
 mod python;
 
+use std::cell::OnceCell;
+
 use safeprof_protocol::broker::Progress;
 
 use crate::broker::Broker;
@@ -45,8 +47,8 @@ const MAX_LAG_WHEN_BLOCKED_NS: u64 = 1_000_000_000;
 ///    If the frames are in the interpreter's own data, splice them in with `rewrite`, as `python`
 ///    does. If they are on a second stack, return that from `other_stack`, as `go` does.
 /// 4. If it reads the process's memory, implement `reads_memory`, check [`is_fresh`] before each
-///    read, and add the runtime to `safeprof_protocol::runtime`. The front end opens
-///    `/proc/PID/mem` only for runtimes that it recognizes. Its `explanations::runtimes` then says
+///    read, and give the runtime a signature in `safeprof_protocol::runtime`. The front end opens
+///    `/proc/PID/mem` only when it is shown that signature. Its `explanations::runtimes` then says
 ///    why frames are missing.
 ///
 /// A frame is an id in the recording. [`Tables::located_frame`] makes a new one at every call, so
@@ -88,6 +90,14 @@ pub trait Runtime {
 
     /// Adds this runtime's sample counts to a progress report.
     fn add_counts(&self, _: &mut Progress) {}
+}
+
+/// What the runtimes have searched a file for. It stays with the file, since an agent starts the
+/// runtimes anew for each segment.
+#[derive(Default)]
+pub struct Findings {
+    go_signature: OnceCell<Option<u64>>,
+    python: OnceCell<Option<python::PythonSymbols>>,
 }
 
 /// A value of the runtime's choice, which it attaches to the code that it claims.

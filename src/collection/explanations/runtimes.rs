@@ -38,7 +38,7 @@ pub fn explain(pid: TaskId, runtime: Runtime, obstacle: Obstacle) -> Option<Diag
                 .fix("start it as: node --perf-basic-prof --interpreted-frames-native-stack"),
         ),
         (Runtime::Java, _) => java_without_map(pid),
-        (Runtime::Python, Obstacle::NoMap) => Some(unnamed(pid)),
+        (Runtime::Python, Obstacle::NoMap) | (Runtime::Go, _) => Some(unnamed(pid)),
     }
 }
 
@@ -54,12 +54,12 @@ fn unreadable_python(pid: TaskId, why: Unavailable) -> Diagnostic {
 
 fn unknown_python(pid: TaskId, version: Option<(u8, u8)>) -> Diagnostic {
     let which = match version {
-        None => "older than 3.11".into(),
-        Some((3, 13)) => "a free-threaded build".into(),
+        None => "Python 2, or does not tell its version".into(),
+        Some((3, minor @ 8..=14)) => format!("a pre-release or an unusual build of 3.{minor}"),
         Some((major, minor)) => format!("version {major}.{minor}"),
     };
     native_only(pid)
-        .cause(format!("it is {which}, and safeprof reads CPython 3.11 to 3.13"))
+        .cause(format!("it is {which}, and safeprof reads CPython 3.8 to 3.14"))
         .fix("run it with one of those; from 3.12 on, python -X perf also gives names")
 }
 

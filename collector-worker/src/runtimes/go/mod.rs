@@ -7,13 +7,13 @@
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-use safeprof_protocol::TaskId;
+use rustc_hash::FxHashMap;
 use safeprof_protocol::broker::{Query, Unavailable};
+use safeprof_protocol::{TaskId, runtime};
 
 use super::per_process::PerProcess;
 use super::{Code, Frame, LateStack, Runtime, Tag, has_whole_copy, is_fresh};
 use crate::broker::Broker;
-use crate::event::SampleHead;
 use crate::limits::Limits;
 use crate::modules::ModuleId;
 use crate::output::Tables;
@@ -26,25 +26,33 @@ const STACK_BYTES: usize = 16 << 10;
 
 /// The cgo support, with the open memory of each Go process that has been sampled in C code.
 struct Go {
+    /// The ELF virtual address of the signature in each program.
+    signatures: FxHashMap<ModuleId, u64>,
     /// `/proc/PID/mem`, or `None` if it cannot be opened.
     memories: PerProcess<Option<File>>,
     reads_memory: bool,
 }
 
 pub fn start(limits: Limits) -> Box<dyn Runtime> {
-    Box::new(Go { memories: PerProcess::new(limits), reads_memory: false })
+    Box::new(Go {
+        signatures: FxHashMap::default(),
+        memories: PerProcess::new(limits),
+        reads_memory: false,
+    })
 }
 
 impl Runtime for Go {
     fn claim(&mut self, code: &mut Code) -> Option<Tag> {
-        (code.step == Step::Switch { calls_c: true }).then_some(0)
+        let image = code.module.image().filter(|_| code.step == Step::Switch { calls_c: true })?;
+        let find = || image.file.find_constant(runtime::Runtime::Go.signature()?);
+        self.signatures.insert(code.module_id, (*image.findings.go_signature.get_or_init(find))?);
+        Some(0)
     }
 
     fn other_stack(&mut self, frame: &Frame, context: &mut WalkContext) -> Option<LateStack> {
         let Frame { sample, registers, callee, .. } = *frame;
         let start = registers.filter(|_| has_whole_copy(sample))?.fp();
-        let memory =
-            self.memory(&sample.head, context.broker).filter(|_| is_fresh(&sample.head))?;
+        let memory = self.memory(frame, context.broker).filter(|_| is_fresh(&sample.head))?;
         let mut bytes = vec![0; STACK_BYTES];
         let length = memory.read_at(&mut bytes, start).ok()?;
         bytes.truncate(length);
@@ -64,9 +72,13 @@ impl Runtime for Go {
 }
 
 impl Go {
-    fn memory(&mut self, head: &SampleHead, broker: &mut Broker) -> Option<&File> {
+    fn memory(&mut self, frame: &Frame, broker: &mut Broker) -> Option<&File> {
+        let head = &frame.sample.head;
         if !self.memories.contains(head.task.pid) {
-            let memory = match broker.ask(Query::Memory { pid: TaskId::new(head.task.pid)? }) {
+            let bias = frame.address.wrapping_sub(frame.module_address);
+            let signature = self.signatures.get(&frame.module)?.wrapping_add(bias);
+            let (pid, runtime) = (TaskId::new(head.task.pid)?, runtime::Runtime::Go);
+            let memory = match broker.ask(Query::Memory { pid, runtime, signature }) {
                 // A temporary failure, so try again at the next sample.
                 Err(Unavailable::TimedOut | Unavailable::NoDescriptors) => return None,
                 memory => memory.ok(),

@@ -3,7 +3,8 @@
 //! The evaluator, `_PyEval_EvalFrameDefault`, keeps its bytecode pointer and the address of the
 //! running frame in registers or on the C stack. The sample has a copy of both.
 
-use super::code::Codes;
+use super::code::{Bytecode, Codes};
+use super::heap::Heap;
 use crate::output::Tables;
 use crate::unwind::Registers;
 
@@ -16,8 +17,7 @@ pub struct LateFrame {
     /// The frame id in the recording.
     pub id: u32,
     pub address: u64,
-    /// The start address of its bytecode.
-    pub code: u64,
+    pub code: Bytecode,
 }
 
 /// The registers and the C stack frame of one evaluator call, at the moment of the sample.
@@ -28,24 +28,28 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
+    pub fn slot_words(&self) -> impl Iterator<Item = u64> + Clone {
+        self.slots.as_chunks().0.iter().copied().map(u64::from_ne_bytes)
+    }
+
     /// Returns the frame ids to record, innermost first, and whether the sample confirms them.
     pub fn correct(
         &self,
         late: &[LateFrame],
-        codes: &mut Codes,
+        (heap, codes): (&mut Heap, &mut Codes),
         tables: &mut Tables,
     ) -> (Vec<u32>, bool) {
-        let slots = self.slots.as_chunks().0.iter().copied().map(u64::from_ne_bytes);
+        let slots = self.slot_words();
         let holds =
             |address| self.registers.callee_saved().chain(slots.clone()).any(|it| it == address);
         let ids_from = |depth| late.iter().skip(depth).map(|frame: &LateFrame| frame.id);
         // Another register may point at the start of the same bytecode, or of its caller's.
-        let pointers = self.registers.callee_saved().filter_map(|it| codes.instruction_at(it));
+        let pointers =
+            self.registers.callee_saved().filter_map(|it| codes.instruction_at(heap, it));
         let Some((code, instruction)) = pointers.max_by_key(|&(_, instruction)| instruction) else {
             // A stack slot may be stale, so it can confirm a frame but not replace one.
             let runs = |frame: &LateFrame| {
-                let mut pointers = slots.clone().filter_map(|it| codes.instruction_at(it));
-                holds(frame.address) && pointers.any(|(code, _)| code == frame.code)
+                holds(frame.address) && slots.clone().any(|it| frame.code.before(it).is_some())
             };
             return match late.iter().position(runs) {
                 Some(depth) => (ids_from(depth).collect(), true),

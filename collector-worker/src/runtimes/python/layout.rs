@@ -1,96 +1,128 @@
-//! The offsets of CPython's struct fields, by version. They are the same on x86-64 and arm64.
+//! Finds out which CPython a process runs, and where that keeps the fields of its structs.
 
-/// The byte offsets of the struct fields that differ between CPython versions.
-pub struct Layout {
-    pub runtime_interpreters: u64,
-    pub interpreter_next: u64,
-    pub interpreter_threads: u64,
-    pub thread_native_id: u64,
-    /// The thread's pointer to its innermost frame or, if `cframe_frame` is set, to the `_PyCFrame`
-    /// on the C stack that points to it.
-    pub thread_frame: u64,
-    pub cframe_frame: Option<u64>,
-    pub frame_code: u64,
-    pub frame_previous: u64,
-    pub entries: Entries,
-    pub code_first_line: u64,
-    pub code_instructions: u64,
-    /// The offset of the characters in an ASCII string, and in any other string.
-    pub ascii_characters: u64,
-    pub other_characters: u64,
-}
+use std::ops::Index;
 
-/// The way in which a version marks the frames at which C code entered the evaluator.
+use safeprof_protocol::runtime::Obstacle;
+
+use super::builds::BUILDS;
+use super::memory::Memory;
+use super::symbols::{PythonSymbols, TAG_PREFIX};
+
+/// From 3.13, `_PyRuntime` starts with `_Py_DebugOffsets`: this, the version, and whether the build
+/// is free-threaded.
+const COOKIE: [u8; 8] = *b"xdebugpy";
+/// The structs of a version change until its first release candidate.
+const RELEASE_CANDIDATE: u8 = 0xc0;
+const MAX_OFFSET: u64 = 1 << 20;
+
+/// The byte offset of a field in one of CPython's structs, unless its comment says otherwise.
 #[derive(Clone, Copy)]
-pub enum Entries {
-    /// The entry frame has this flag set, and the `_PyCFrame`s on the C stack are linked.
-    Flagged { flag: u64, cframe_previous: u64 },
-    /// The evaluator puts a shim frame on the C stack, whose `owner` field has the value `c_stack`.
-    OnTheCStack { owner: u64, c_stack: u8 },
+pub enum Field {
+    ObjectType,
+    ObjectLength,
+    TypeName,
+    BytesContents,
+    StringLength,
+    StringState,
+    /// The place in the state of the three bits `kind`, which `compact` and `ascii` follow.
+    StringKindBit,
+    /// The size of an ASCII string's header, and how much larger that of another string is.
+    StringHeader,
+    StringHeaderBeyondAscii,
+    CodeName,
+    CodeFile,
+    CodeFirstLine,
+    CodeLines,
+    /// The bytecode itself, or before 3.11 a pointer to a `bytes`.
+    CodeInstructions,
+    /// In a free-threaded build, the array of each thread's copy of the bytecode.
+    CodeCopies,
+    CopiesEntries,
+    FrameCode,
+    FramePrevious,
+    /// A pointer into the bytecode, or before 3.11 an index.
+    FrameInstruction,
+    FrameCopy,
+    FrameIsEntry,
+    FrameOwner,
+    /// The lowest owner of the frames that the evaluator puts on the C stack when C calls it.
+    OwnerOfEntry,
+    /// Before 3.13, a thread points to its frame through a `_PyCFrame` on the C stack.
+    CFrameFrame,
+    CFramePrevious,
+    RuntimeInterpreters,
+    InterpreterNext,
+    InterpreterThreads,
+    ThreadNext,
+    ThreadNativeId,
+    ThreadFrame,
 }
 
-pub const OBJECT_TYPE: u64 = 8;
-pub const OBJECT_LENGTH: u64 = 16;
-pub const BYTES_CONTENTS: u64 = 32;
-pub const STRING_STATE: u64 = 32;
-pub const THREAD_NEXT: u64 = 8;
-pub const FRAME_INSTRUCTION: u64 = 56;
-pub const CODE_FILE: u64 = 112;
-pub const CODE_NAME: u64 = 128;
-pub const CODE_LINES: u64 = 136;
-/// From 3.13, a word in `_PyRuntime` that is set in a free-threaded build, whose object layout
-/// differs.
-pub const RUNTIME_IS_FREE_THREADED: u64 = 16;
+const FIELDS: usize = Field::ThreadFrame as usize + 1;
 
-const PYTHON_3_11: Layout = Layout {
-    runtime_interpreters: 40,
-    interpreter_next: 0,
-    interpreter_threads: 16,
-    thread_native_id: 160,
-    thread_frame: 56,
-    cframe_frame: Some(8),
-    frame_code: 32,
-    frame_previous: 48,
-    entries: Entries::Flagged { flag: 68, cframe_previous: 16 },
-    code_first_line: 72,
-    code_instructions: 184,
-    ascii_characters: 48,
-    other_characters: 72,
-};
+/// Where the value of a [`Field`] comes from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    Fixed(u64),
+    /// The word at this offset in `_Py_DebugOffsets`.
+    Published(u64),
+}
 
-const PYTHON_3_12: Layout = Layout {
-    interpreter_threads: 72,
-    thread_native_id: 144,
-    cframe_frame: Some(0),
-    frame_code: 0,
-    frame_previous: 8,
-    entries: Entries::OnTheCStack { owner: 70, c_stack: 3 },
-    code_first_line: 68,
-    code_instructions: 192,
-    ascii_characters: 40,
-    other_characters: 56,
-    ..PYTHON_3_11
-};
+/// A version of CPython 3, with the fields that it has. They are the same on x86-64 and arm64.
+pub struct Build {
+    pub minor: u8,
+    pub is_free_threaded: bool,
+    pub fields: &'static [(Field, Source)],
+}
 
-const PYTHON_3_13: Layout = Layout {
-    runtime_interpreters: 632,
-    interpreter_next: 7264,
-    interpreter_threads: 7344,
-    thread_native_id: 160,
-    thread_frame: 72,
-    cframe_frame: None,
-    code_instructions: 200,
-    ..PYTHON_3_12
-};
+/// The fields of one process. Those that its version lacks are 0.
+pub struct Layout {
+    pub minor: u8,
+    values: [u64; FIELDS],
+}
 
 impl Layout {
-    /// `version` is as in `PY_VERSION_HEX`.
-    pub fn of(version: u32, is_free_threaded: bool) -> Option<&'static Self> {
-        match version >> 16 {
-            0x030b => Some(&PYTHON_3_11),
-            0x030c => Some(&PYTHON_3_12),
-            0x030d if !is_free_threaded => Some(&PYTHON_3_13),
-            _ => None,
+    pub fn read(memory: &mut Memory, symbols: &PythonSymbols) -> Result<Self, Obstacle> {
+        let published = symbols.runtime.filter(|&it| memory.array(it, 0) == Some(COOKIE));
+        let version = match published.map(|it| it.wrapping_add(8)).or(symbols.version) {
+            Some(address) => memory.word(address, 0).map(|it| (it as u32).to_be_bytes()),
+            None => symbols.tag.and_then(|it| version_in_tag(memory, it)),
+        };
+        let [major, minor, _, level] = version.ok_or(Obstacle::UnknownVersion(None))?;
+        let is_free_threaded = published.is_some_and(|it| memory.word(it, 16) != Some(0));
+        let is_this = |it: &&Build| {
+            (major, minor, is_free_threaded) == (3, it.minor, it.is_free_threaded)
+                && level >= RELEASE_CANDIDATE
+        };
+        let unknown = Obstacle::UnknownVersion(Some((major, minor)));
+        let mut values = [0; FIELDS];
+        for &(field, source) in BUILDS.iter().find(is_this).ok_or(unknown)?.fields {
+            let value = match source {
+                Source::Fixed(value) => Some(value),
+                Source::Published(at) => published.and_then(|it| memory.word(it, at)),
+            };
+            values[field as usize] = value.filter(|&it| it < MAX_OFFSET).ok_or(unknown)?;
         }
+        Ok(Self { minor, values })
     }
+
+    /// Whether each Python frame is an object on the heap, with an evaluator call of its own.
+    pub fn has_frame_objects(&self) -> bool {
+        self.minor < 11
+    }
+}
+
+impl Index<Field> for Layout {
+    type Output = u64;
+
+    fn index(&self, field: Field) -> &u64 {
+        &self.values[field as usize]
+    }
+}
+
+/// Reads a tag such as `cpython-310`, and returns the bytes of `PY_VERSION_HEX`.
+fn version_in_tag(memory: &mut Memory, address: u64) -> Option<[u8; 4]> {
+    let rest = memory.bytes(address, TAG_PREFIX.len() as u64, 3)?;
+    let digits = rest.split(|byte| !byte.is_ascii_digit()).next()?;
+    Some([3, str::from_utf8(digits).ok()?.parse().ok()?, 0, RELEASE_CANDIDATE])
 }

@@ -30,6 +30,19 @@ impl Memory {
 
     /// Reads a field, which must be aligned to its size.
     pub fn array<const N: usize>(&mut self, base: u64, offset: u64) -> Option<[u8; N]> {
+        self.rest_of_piece(base, offset)?.first_chunk().copied()
+    }
+
+    pub fn bytes(&mut self, base: u64, offset: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length);
+        while bytes.len() < length {
+            let piece = self.rest_of_piece(base, offset + bytes.len() as u64)?;
+            bytes.extend(piece.iter().take(length - bytes.len()));
+        }
+        Some(bytes)
+    }
+
+    fn rest_of_piece(&mut self, base: u64, offset: u64) -> Option<&[u8]> {
         let address = base.checked_add(offset).filter(|_| base != 0)?;
         let within = address as usize % PIECE_BYTES;
         let start = address - within as u64;
@@ -42,11 +55,6 @@ impl Memory {
             self.pieces.push((start, piece));
         }
         let (_, piece) = self.pieces.iter().rfind(|(known, _)| *known == start)?;
-        piece.get(within..)?.first_chunk().copied()
-    }
-
-    pub fn bytes(&self, base: u64, offset: u64, length: usize) -> Option<Vec<u8>> {
-        let mut bytes = vec![0; length];
-        self.file.read_exact_at(&mut bytes, base.checked_add(offset)?).ok().map(|()| bytes)
+        piece.get(within..)
     }
 }

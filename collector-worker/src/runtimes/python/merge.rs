@@ -57,7 +57,9 @@ impl Role {
         match function {
             None => Self::Unnamed,
             Some("_PyEval_EvalFrameDefault") => Self::Evaluator,
-            Some("gc_collect_main" | "PyGC_Collect" | "take_gil") => Self::Foreign,
+            Some("collect" | "gc_collect_main" | "_PyGC_Collect" | "PyGC_Collect" | "take_gil") => {
+                Self::Foreign
+            }
             Some(_) => Self::Internal,
         }
     }
@@ -72,6 +74,24 @@ impl<'a> Walk<'a> {
         self.natives.iter().any(|native| native.role == Role::Evaluator)
     }
 
+    /// Whether the stack has frames beyond those whose registers and slots are known.
+    pub fn is_cut(&self) -> bool {
+        self.sure() < self.natives.len()
+    }
+
+    /// The frames that may be an evaluator, innermost first.
+    pub fn candidates(&self) -> impl Iterator<Item = (Role, Evidence<'a>)> {
+        let known = self.natives.iter().enumerate().take(self.sure());
+        known.filter_map(|(index, native)| Some((native.role, self.evidence(index)?)))
+    }
+
+    /// The number of frames whose place on the stack is known. The last frame of a cut walk has no
+    /// known end.
+    fn sure(&self) -> usize {
+        let known = self.natives.iter().take_while(|native| native.sp.is_some()).count();
+        if self.is_whole && known == self.natives.len() { known } else { known.saturating_sub(1) }
+    }
+
     /// Merges `groups` in, and returns whether every evaluator got its frames. If the groups
     /// contradict the sample, the stack stays unchanged. `check` returns the frame ids to record
     /// for a group, given the sampled state of its evaluator.
@@ -80,13 +100,7 @@ impl<'a> Walk<'a> {
         groups: &[Group],
         mut check: impl FnMut(&Group, Option<Evidence>) -> Vec<u32>,
     ) -> bool {
-        let known = self.natives.iter().take_while(|native| native.sp.is_some()).count();
-        // The last frame of a truncated walk has no known end.
-        let sure = if self.is_whole && known == self.natives.len() {
-            known
-        } else {
-            known.saturating_sub(1)
-        };
+        let sure = self.sure();
         let place = |group: &Group| {
             let above =
                 self.natives.iter().take_while(|it| it.sp.is_some_and(|sp| sp <= group.anchor));
@@ -147,8 +161,8 @@ mod tests {
             Native { sp: Some(sp), role, frames: 1 }
         };
         let natives: Vec<_> = roles.chars().zip((100..).step_by(100)).map(native).collect();
-        let group =
-            |&(anchor, id)| Group { anchor, frames: vec![LateFrame { id, address: 0, code: 0 }] };
+        let frame = |id| LateFrame { id, address: 0, code: Default::default() };
+        let group = |&(anchor, id)| Group { anchor, frames: vec![frame(id)] };
         let groups: Vec<_> = groups.iter().map(group).collect();
         let mut frames = (0..natives.len() as u32).collect();
         let walk =

@@ -1,21 +1,27 @@
 //! CPython support. Python frames are read from the process's memory, and replace the interpreter's
 //! C frames.
 
+mod builds;
+mod chain;
 mod code;
 mod evidence;
+mod frame_objects;
+mod heap;
 mod layout;
+mod lines;
 mod memory;
 mod merge;
 mod process;
 mod symbols;
+mod threads;
 
 use rustc_hash::FxHashMap;
+use safeprof_protocol::TaskId;
 use safeprof_protocol::broker::{Progress, Unavailable};
-use safeprof_protocol::{TaskId, runtime};
 
 use self::merge::{Native, Role};
-use self::process::{Interpreter, Outcome, Python};
-use self::symbols::PythonSymbols;
+use self::process::{Outcome, Python};
+pub use self::symbols::PythonSymbols;
 use super::per_process::PerProcess;
 use super::{Code, Frame, Runtime, Tag, Walk, has_whole_copy};
 use crate::broker::Broker;
@@ -26,10 +32,11 @@ use crate::output::Tables;
 use crate::unwind::{Registers, Step};
 use crate::walk_context::WalkContext;
 
+const MAX_FRAMES: usize = 2048;
+
 /// The CPython support, with the state of each Python process that has been sampled.
 struct Pythons {
-    /// `None` for a module that is named like an interpreter but lacks its symbols.
-    modules: FxHashMap<ModuleId, Option<PythonSymbols>>,
+    modules: FxHashMap<ModuleId, PythonSymbols>,
     /// `None` for a process that cannot be read.
     processes: PerProcess<Option<Python>>,
     visited: Visited,
@@ -42,7 +49,8 @@ struct Pythons {
 /// The interpreter frames that the current walk has visited, each with its depth.
 #[derive(Default)]
 struct Visited {
-    interpreter: Option<Interpreter>,
+    /// With the addresses in the process.
+    interpreter: Option<PythonSymbols>,
     roles: Vec<(usize, Role)>,
     evaluators: Vec<(usize, Registers)>,
 }
@@ -59,15 +67,11 @@ pub fn start(limits: Limits) -> Box<dyn Runtime> {
 }
 
 impl Runtime for Pythons {
-    /// Only modules with an interpreter's file name are searched for symbols. Searching all is too
-    /// slow.
     fn claim(&mut self, code: &mut Code) -> Option<Tag> {
-        runtime::Runtime::of_file(code.module.base_name())
-            .filter(|&it| it == runtime::Runtime::Python)?;
-        let file = &code.module.image()?.file;
-        let symbols =
-            self.modules.entry(code.module_id).or_insert_with(|| PythonSymbols::find(file));
-        symbols.map(|_| Role::in_python(code.function) as Tag)
+        let image = code.module.image()?;
+        let symbols = (*image.findings.python.get_or_init(|| PythonSymbols::find(&image.file)))?;
+        self.modules.insert(code.module_id, symbols);
+        Some(Role::in_python(code.function) as Tag)
     }
 
     fn visit(&mut self, frame: &Frame, frames: &mut Vec<u32>, _: &mut WalkContext) -> Step {
@@ -81,8 +85,8 @@ impl Runtime for Pythons {
         // would give a wrong bias.
         if interpreter.is_none() && frame.step != Step::Outermost {
             let bias = frame.address.wrapping_sub(frame.module_address);
-            let symbols = self.modules.get(&frame.module).copied().flatten();
-            *interpreter = symbols.map(|symbols| Interpreter { symbols, bias });
+            let symbols = self.modules.get(&frame.module);
+            *interpreter = symbols.map(|symbols| symbols.moved_by(bias));
         }
         frames.push(frame.id);
         frame.step

@@ -1,30 +1,24 @@
-//! The broker's files for interpreters and JIT compilers: process memory, perf maps and jitdumps.
+//! The broker's files for JIT compilers: perf maps and jitdumps.
 
 use std::collections::VecDeque;
-use std::fs::{self, File};
+use std::fs::File;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use safeprof_policy::TargetKind;
-use safeprof_procfs::maps;
 use safeprof_procfs::{Fields, Process};
 use safeprof_protocol::TaskId;
 use safeprof_protocol::broker::Unavailable;
-use safeprof_protocol::runtime::Runtime;
 
 use super::files::{as_path, open_regular};
 use super::member::Member;
 use super::root::HeldRoot;
 use super::unavailable;
 use crate::host::clock;
-use crate::target::Target;
 
 /// Each entry holds a root open, which keeps its file system from being unmounted.
 const MAX_REMEMBERED: usize = 16;
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
-/// The type and the owner of the note with a Go program's build id, which is in its first page.
-const GO_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
 const JITDUMP_MAGIC: u32 = u32::from_be_bytes(*b"JiTD");
 
 /// The processes whose perf map or jitdump was asked for, latest first. They are remembered because
@@ -39,30 +33,6 @@ struct JitProcess {
     inner_pid: u32,
     uid: u32,
     started: SystemTime,
-}
-
-/// Opens `/proc/PID/mem`, but only for a runtime whose stacks are read from memory. A compromised
-/// worker must not get the memory of any other process.
-pub fn memory_of_runtime(target: &Target, process: &Member) -> Result<File, Unavailable> {
-    // The descriptor is bound to the address space at the time of the open, so checking afterwards
-    // cannot race with an exec.
-    let memory = File::open(process.path("mem")).map_err(unavailable)?;
-    if !target.may_expose_memory_of(process.id()) {
-        return Err(Unavailable::Denied);
-    }
-    let maps = fs::read(process.path("maps")).map_err(unavailable)?;
-    let mut runtimes = maps::parse(&maps).filter_map(|it| Runtime::of_file(it.file_name()));
-    // Not Go under `--all`: host daemons are often in Go, and their secrets outweigh cgo stacks.
-    let is_read = runtimes.any(Runtime::is_read_from_memory)
-        || target.kind != TargetKind::System && is_go(process);
-    is_read.then_some(memory).ok_or(Unavailable::Gone)
-}
-
-fn is_go(process: &Member) -> bool {
-    let mut start = [0; 4096];
-    let read =
-        File::open(process.path("exe")).and_then(|program| program.read_exact_at(&mut start, 0));
-    read.is_ok() && start.windows(GO_NOTE.len()).any(|bytes| bytes == GO_NOTE)
 }
 
 impl JitProcesses {

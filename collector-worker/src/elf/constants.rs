@@ -1,0 +1,22 @@
+//! Searches the read-only segments of a file for a string.
+
+use memchr::memmem;
+
+use super::Elf;
+
+const PIECE_BYTES: u64 = 256 << 10;
+const MAX_SEARCHED_BYTES: u64 = 256 << 20;
+
+impl Elf {
+    /// The ELF virtual address of the first copy of `text`.
+    pub fn find_constant(&self, text: &[u8]) -> Option<u64> {
+        let pieces = self.segments.iter().filter(|it| !it.is_writable).flat_map(|segment| {
+            segment.offsets.clone().step_by(PIECE_BYTES as usize).map(move |start| (segment, start))
+        });
+        pieces.take((MAX_SEARCHED_BYTES / PIECE_BYTES) as usize).find_map(|(segment, start)| {
+            let size = (PIECE_BYTES + text.len() as u64).min(segment.offsets.end - start);
+            let within = memmem::find(&self.bytes(start, size).ok()?, text)? as u64;
+            segment.address.checked_add(start - segment.offsets.start + within)
+        })
+    }
+}
