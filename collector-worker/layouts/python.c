@@ -116,12 +116,15 @@ static void print_fields(void)
 
 int main(void)
 {
+    printf("Build { minor: %d, ", PY_MINOR_VERSION);
 #ifdef Py_GIL_DISABLED
-    const char *is_free_threaded = "true";
+    printf("is_free_threaded: true, fields: &[\n");
+    FIXED(ObjectCount, PyObject, ob_ref_local);
+    FIXED(ObjectSharedCount, PyObject, ob_ref_shared);
 #else
-    const char *is_free_threaded = "false";
+    printf("is_free_threaded: false, fields: &[\n");
+    FIXED(ObjectCount, PyObject, ob_refcnt);
 #endif
-    printf("Build { minor: %d, is_free_threaded: %s, fields: &[\n", PY_MINOR_VERSION, is_free_threaded);
     print_fields();
     print_string_kind();
     printf("] },\n");

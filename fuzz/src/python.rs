@@ -40,10 +40,10 @@ pub fn seeds() -> Vec<Vec<u8>> {
     let (runtime, version) = (address_of("_PyRuntime"), address_of("Py_Version"));
     let text = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
     let objects = [
-        [(code + 8, kind), (kind + 24, kind + 64), (kind + 64, text(b"code\0\0\0\0"))],
-        [(lines + 16, 4), (lines + 32, 0x02ef_0087), (code + 16, 50)],
+        [(code, 1), (code + 8, kind), (code + 16, 50)],
+        [(kind + 24, kind + 64), (kind + 64, text(b"code\0\0\0\0")), (lines + 16, 4)],
         [(name + 16, 3), (name + 32, 0x1964), (name + 48, text(b"hot\0\0\0\0\0"))],
-        [(file + 16, 1), (file + 32, 0x0a28), (frame + 56, code + 210)],
+        [(file + 16, 1), (file + 32, 0x0a28), (lines + 32, 0x02ef_0087)],
     ];
     // The sample's frame pointer is both the frame's address and a pointer into its bytecode.
     let in_sample = [
@@ -64,7 +64,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         [(600, 16), (608, 32), (624, 32), (632, 16), (640, 48)],
     ];
     let published = published.map(|row| row.map(|(at, word)| (runtime + at, word)));
-    let (chain, has_code) = (chain.as_flattened(), [(frame + 32, code)]);
+    let (chain, has_code) = (chain.as_flattened(), [(frame + 32, code), (frame + 56, code + 210)]);
     let seed = |words: &[&[(u64, u64)]]| {
         let mut memory = vec![0; MEMORY_BYTES];
         for (at, word) in [objects.as_flattened(), &words.concat()].concat() {

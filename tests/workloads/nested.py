@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import sys
 import threading
@@ -49,9 +48,19 @@ def split() -> None:
         thread.join()
 
 
+def load_native() -> Callable[[float], None]:
+    import ctypes  # A static interpreter cannot load it.
+
+    run = ctypes.CDLL(sys.argv[2]).run
+    run.argtypes = [ctypes.c_double]
+    return run
+
+
 def extension() -> None:
+    native = load_native()
+
     def through_c(seconds: float) -> None:
-        ctypes.CDLL(sys.argv[2]).run(ctypes.c_double(seconds))
+        native(seconds)
 
     list(map(through_c, [1.0]))
 
@@ -62,10 +71,10 @@ def pure() -> None:
 
 
 def alternate() -> None:
-    run = ctypes.CDLL(sys.argv[2]).run
+    native = load_native()
 
     def foreign() -> None:
-        run(ctypes.c_double(0.001))
+        native(0.001)
 
     for _ in range(500):
         pure()

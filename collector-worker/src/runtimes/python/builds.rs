@@ -9,6 +9,7 @@ pub const BUILDS: &[Build] = &[
         minor: 8,
         is_free_threaded: false,
         fields: &[
+            (ObjectCount, Fixed(0)),
             (ObjectType, Fixed(8)),
             (ObjectLength, Fixed(16)),
             (TypeName, Fixed(24)),
@@ -32,6 +33,7 @@ pub const BUILDS: &[Build] = &[
         minor: 9,
         is_free_threaded: false,
         fields: &[
+            (ObjectCount, Fixed(0)),
             (ObjectType, Fixed(8)),
             (ObjectLength, Fixed(16)),
             (TypeName, Fixed(24)),
@@ -55,6 +57,7 @@ pub const BUILDS: &[Build] = &[
         minor: 10,
         is_free_threaded: false,
         fields: &[
+            (ObjectCount, Fixed(0)),
             (ObjectType, Fixed(8)),
             (ObjectLength, Fixed(16)),
             (TypeName, Fixed(24)),
@@ -78,6 +81,7 @@ pub const BUILDS: &[Build] = &[
         minor: 11,
         is_free_threaded: false,
         fields: &[
+            (ObjectCount, Fixed(0)),
             (ObjectType, Fixed(8)),
             (ObjectLength, Fixed(16)),
             (TypeName, Fixed(24)),
@@ -110,6 +114,7 @@ pub const BUILDS: &[Build] = &[
         minor: 12,
         is_free_threaded: false,
         fields: &[
+            (ObjectCount, Fixed(0)),
             (ObjectType, Fixed(8)),
             (ObjectLength, Fixed(16)),
             (TypeName, Fixed(24)),
@@ -142,6 +147,7 @@ pub const BUILDS: &[Build] = &[
         minor: 13,
         is_free_threaded: false,
         fields: &[
+            (ObjectCount, Fixed(0)),
             (ObjectType, Published(360)),
             (ObjectLength, Published(520)),
             (TypeName, Published(376)),
@@ -173,6 +179,8 @@ pub const BUILDS: &[Build] = &[
         minor: 13,
         is_free_threaded: true,
         fields: &[
+            (ObjectCount, Fixed(12)),
+            (ObjectSharedCount, Fixed(16)),
             (ObjectType, Published(360)),
             (ObjectLength, Published(520)),
             (TypeName, Published(376)),
@@ -204,6 +212,7 @@ pub const BUILDS: &[Build] = &[
         minor: 14,
         is_free_threaded: false,
         fields: &[
+            (ObjectCount, Fixed(0)),
             (ObjectType, Published(408)),
             (ObjectLength, Published(600)),
             (TypeName, Published(424)),
@@ -235,6 +244,8 @@ pub const BUILDS: &[Build] = &[
         minor: 14,
         is_free_threaded: true,
         fields: &[
+            (ObjectCount, Fixed(12)),
+            (ObjectSharedCount, Fixed(16)),
             (ObjectType, Published(408)),
             (ObjectLength, Published(600)),
             (TypeName, Published(424)),

@@ -117,7 +117,8 @@ impl Codes {
     /// replaced it.
     pub fn instruction_at(&mut self, heap: &mut Heap, pointer: u64) -> Option<(Bytecode, u64)> {
         let (_, &known) = self.by_start.range(..=pointer).next_back()?;
-        known.before(pointer)?;
+        // The end may be the address of the next object.
+        (pointer < known.end).then_some(())?;
         let bytecode = self.read(heap, known.object, known.copy)?;
         Some((bytecode, bytecode.before(pointer)?))
     }

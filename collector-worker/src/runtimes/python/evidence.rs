@@ -44,9 +44,11 @@ impl Evidence<'_> {
             |address| self.registers.callee_saved().chain(slots.clone()).any(|it| it == address);
         let ids_from = |depth| late.iter().skip(depth).map(|frame: &LateFrame| frame.id);
         // Another register may point at the start of the same bytecode, or of its caller's.
+        let is_running = |code| late.iter().any(|it| it.code == code && holds(it.address));
+        let rank = |&(code, instruction): &_| (instruction > 0 && is_running(code), instruction);
         let pointers =
             self.registers.callee_saved().filter_map(|it| codes.instruction_at(heap, it));
-        let Some((code, instruction)) = pointers.max_by_key(|&(_, instruction)| instruction) else {
+        let Some((code, instruction)) = pointers.max_by_key(rank) else {
             // A stack slot may be stale, so it can confirm a frame but not replace one.
             let runs = |frame: &LateFrame| {
                 holds(frame.address) && slots.clone().any(|it| frame.code.before(it).is_some())

@@ -5,6 +5,9 @@ use super::memory::Memory;
 
 const MAX_CHARACTERS: u64 = 1024;
 const MAX_BYTES: u64 = 1 << 20;
+/// No reference count has these bits. The allocator's link to the next free block, which replaces it, has.
+const POINTER_BITS: u64 = 0xffff << 32;
+const SHARED_COUNT_FLAGS: u64 = 3;
 
 /// A process's memory, together with its layout.
 pub struct Heap {
@@ -38,7 +41,16 @@ impl Heap {
             let name = self.word(kind, Field::TypeName).and_then(|it| self.memory.bytes(it, 0, 5));
             self.code_type = name.filter(|it| it == b"code\0").map(|_| kind);
         }
-        self.code_type == Some(kind)
+        self.code_type == Some(kind) && self.is_alive(object) == Some(true)
+    }
+
+    /// A freed object may keep its type while other objects take over the rest of its memory.
+    fn is_alive(&mut self, object: u64) -> Option<bool> {
+        let is_counted = self.int(object, Field::ObjectCount)? != 0;
+        Some(match self.layout[Field::ObjectSharedCount] {
+            0 => is_counted && self.word(object, Field::ObjectCount)? & POINTER_BITS == 0,
+            _ => is_counted || self.word(object, Field::ObjectSharedCount)? > SHARED_COUNT_FLAGS,
+        })
     }
 
     /// The contents of a `bytes`.

@@ -20,6 +20,9 @@ const MAX_OFFSET: u64 = 1 << 20;
 pub enum Field {
     ObjectType,
     ObjectLength,
+    /// The reference count, which has two parts in a free-threaded build.
+    ObjectCount,
+    ObjectSharedCount,
     TypeName,
     BytesContents,
     StringLength,
