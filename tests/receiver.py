@@ -51,7 +51,8 @@ def require(condition: object, reason: str, status: int = 400) -> None:
 
 def field(message: bytes, number: int) -> list[Any]:
     """The values of one field of a message whose schema is not at hand."""
-    return [it.data for it in UnknownFieldSet(Empty.FromString(message)) if it.field_number == number]
+    fields = UnknownFieldSet(Empty.FromString(message))
+    return [fields[at].data for at in range(len(fields)) if fields[at].field_number == number]
 
 
 def numbers(packed: bytes) -> list[int]:

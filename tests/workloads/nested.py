@@ -112,7 +112,7 @@ def generate() -> None:
     """Each function is freed before the next is made, and so often gets the same addresses."""
     for letter in "abcde":
         scope = {"burn": burn}
-        exec(f"def made_{letter}(seconds): burn(seconds)", scope)
+        exec(f"def made_{letter}(seconds): burn(seconds)", scope)  # noqa: S102
         scope[f"made_{letter}"](0.3)
         scope.clear()
 

@@ -1,4 +1,4 @@
-//! The layout of each build of CPython. `collector-worker/layouts/python` writes this file.
+//! The layout of each build of CPython. collector-worker/layouts/python writes this file.
 
 use super::layout::Build;
 use super::layout::Field::*;

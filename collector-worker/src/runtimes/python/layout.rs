@@ -104,7 +104,8 @@ impl Layout {
                 Source::Fixed(value) => Some(value),
                 Source::Published(at) => published.and_then(|it| memory.word(it, at)),
             };
-            values[field as usize] = value.filter(|&it| it < MAX_OFFSET).ok_or(unknown)?;
+            *values.get_mut(field as usize).ok_or(unknown)? =
+                value.filter(|&it| it < MAX_OFFSET).ok_or(unknown)?;
         }
         Ok(Self { minor, values })
     }
@@ -119,7 +120,7 @@ impl Index<Field> for Layout {
     type Output = u64;
 
     fn index(&self, field: Field) -> &u64 {
-        &self.values[field as usize]
+        self.values.get(field as usize).unwrap_or(&0)
     }
 }
 
