@@ -81,8 +81,14 @@ static void print_fields(void)
     FIXED(CodeFirstLine, PyCodeObject, co_firstlineno);
 #if PY_MINOR_VERSION < 10
     FIXED(CodeLines, PyCodeObject, co_lnotab);
+    FIXED(FrameState, PyFrameObject, f_executing);
+    VALUE(StateOfRunning, 1);
 #else
     FIXED(CodeLines, PyCodeObject, co_linetable);
+#endif
+#if PY_MINOR_VERSION == 10
+    FIXED(FrameState, PyFrameObject, f_state);
+    VALUE(StateOfRunning, FRAME_EXECUTING);
 #endif
 #if PY_MINOR_VERSION < 11
     FIXED(CodeName, PyCodeObject, co_name);

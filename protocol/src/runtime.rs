@@ -36,17 +36,27 @@ impl Runtime {
     }
 
     /// Bytes that every build of the runtime has in a read-only segment, if its frames are read
-    /// from the process's memory.
-    pub fn signature(self) -> Option<&'static [u8]> {
-        match self {
-            Self::Python => Some(b"Fatal Python error: "),
+    /// from the process's memory. They are stored inverted, so that our own programs lack them.
+    pub fn signature(self) -> Option<Vec<u8>> {
+        let stored: &[u8] = match self {
+            Self::Python => &const { inverted(*b"Fatal Python error: ") },
             // The type and the owner of the note with the build id.
-            Self::Go => Some(b"\x04\0\0\0Go\0\0"),
-            Self::Java | Self::Node => None,
-        }
+            Self::Go => &const { inverted(*b"\x04\0\0\0Go\0\0") },
+            Self::Java | Self::Node => return None,
+        };
+        Some(std::hint::black_box(stored).iter().map(|byte| !byte).collect())
     }
 
     pub fn is_read_from_memory(self) -> bool {
         self.signature().is_some()
     }
+}
+
+const fn inverted<const N: usize>(mut bytes: [u8; N]) -> [u8; N] {
+    let mut at = 0;
+    while at < N {
+        bytes[at] = !bytes[at];
+        at += 1;
+    }
+    bytes
 }

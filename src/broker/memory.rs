@@ -2,8 +2,7 @@
 //! whose stacks are read from it.
 
 use std::fs::{self, File};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::os::unix::fs::FileExt;
 
 use safeprof_policy::TargetKind;
 use safeprof_procfs::maps::{self, Mapping};
@@ -14,6 +13,9 @@ use super::member::Member;
 use super::unavailable;
 use crate::target::Target;
 
+/// Go's signature is short enough to occur by chance, and so counts only where its linker puts it.
+const FIRST_PAGE_BYTES: u64 = 4096;
+
 /// Opens `/proc/PID/mem` if the runtime's signature is at `address`. The worker has searched for it,
 /// so that no file is parsed outside the sandbox.
 pub fn open(
@@ -22,8 +24,8 @@ pub fn open(
     runtime: Runtime,
     address: u64,
 ) -> Result<File, Unavailable> {
-    // The descriptor is bound to the address space at the time of the open, so checking afterwards
-    // cannot race with an exec.
+    // The descriptor is bound to the address space at the time of the open. The signature is read
+    // through it, so an exec cannot lend another program's.
     let memory = File::open(process.path("mem")).map_err(unavailable)?;
     if !target.may_expose_memory_of(process.id()) {
         return Err(Unavailable::Denied);
@@ -33,30 +35,23 @@ pub fn open(
     let signature = runtime.signature().filter(|_| !is_spared).ok_or(Unavailable::Gone)?;
     let maps = fs::read(process.path("maps")).map_err(unavailable)?;
     let mut found = vec![0; signature.len()];
-    let is_runtime = is_constant_of_program(&maps, address, signature.len() as u64)
+    let is_runtime = offset_in_program(&maps, address, signature.len() as u64)
+        .is_some_and(|offset| runtime != Runtime::Go || offset < FIRST_PAGE_BYTES)
         && memory.read_exact_at(&mut found, address).is_ok()
-        && found == signature
-        && !may_be_ours(process);
+        && found == signature;
     is_runtime.then_some(memory).ok_or(Unavailable::Gone)
 }
 
-/// Whether a range lies in a read-only mapping of a file from which the process also runs code. Any
-/// process may have a signature in its data, as when it reads a log.
-fn is_constant_of_program(maps: &[u8], address: u64, length: u64) -> bool {
+/// The file offset of a range, if it lies in a read-only mapping of a file from which the process
+/// also runs code. Any process may have a signature in its data, as when it reads a log.
+fn offset_in_program(maps: &[u8], address: u64, length: u64) -> Option<u64> {
     let holds =
         |it: &Mapping| it.addresses.contains(&address) && it.addresses.end - address >= length;
     let is_constant = |it: &Mapping| it.inode != 0 && matches!(it.permissions, "r--p" | "r-xp");
-    maps::parse(maps).find(holds).filter(is_constant).is_some_and(|constant| {
-        let file = (constant.device, constant.inode);
-        maps::parse(maps).any(|it| (it.device, it.inode) == file && it.permissions == "r-xp")
-    })
-}
-
-/// safeprof's programs have every signature, and may hold credentials and other targets' stacks.
-fn may_be_ours(process: &Member) -> bool {
-    let identity = |path: &Path| fs::metadata(path).ok().map(|it| (it.dev(), it.ino()));
-    let is_named_so = fs::read(process.path("comm")).map_or(true, |it| it.starts_with(b"safeprof"));
-    is_named_so || identity(&process.path("exe")) == identity(Path::new("/proc/self/exe"))
+    let constant = maps::parse(maps).find(holds).filter(is_constant)?;
+    let file = (constant.device, constant.inode);
+    maps::parse(maps).find(|it| (it.device, it.inode) == file && it.permissions == "r-xp")?;
+    constant.file_offset.checked_add(address - constant.addresses.start)
 }
 
 #[cfg(test)]
@@ -69,7 +64,7 @@ mod tests {
             3000-4000 rw-p 2000 08:01 7 /program\n5000-6000 r--p 0 08:01 8 /log\n\
             6000-7000 r--p 0 08:02 7 /other-disk\n7000-8000 r-xp 0 00:00 0 \n";
         let addresses = [0x1000, 0x2ff8, 0x2ff9, 0x3000, 0x4000, 0x5000, 0x6000, 0x7000, u64::MAX];
-        let counted = addresses.into_iter().filter(|&it| is_constant_of_program(maps, it, 8));
-        assert_eq!(counted.collect::<Vec<_>>(), [0x1000, 0x2ff8]);
+        let counted = addresses.into_iter().filter_map(|it| offset_in_program(maps, it, 8));
+        assert_eq!(counted.collect::<Vec<_>>(), [0, 0x1ff8]);
     }
 }

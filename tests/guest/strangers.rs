@@ -136,8 +136,9 @@ fn memory_is_given_only_for_a_signature_in_a_members_program() {
     let guest = Guest::fresh();
     let service = Service::create();
     guest.write("wait.py", "import time; open('ready', 'w'); time.sleep(120)");
-    let python = guest.start(User::Root, &format!("NOTE='{SIGNATURE}' python3 wait.py"));
-    let other = guest.start(User::Root, &format!("NOTE='{SIGNATURE}' {} steady", service.enter()));
+    let python = guest.start(User::Root, &format!("env NOTE='{SIGNATURE}' python3 wait.py"));
+    let other =
+        guest.start(User::Root, &format!("env NOTE='{SIGNATURE}' {} steady", service.enter()));
     wait_until("Python", || guest.path("ready").exists());
     for (target, is_member) in
         [("--all".into(), true), (format!("--cgroup {}", Service::NAME), false)]
@@ -146,7 +147,6 @@ fn memory_is_given_only_for_a_signature_in_a_members_program() {
         let worker = FalseWorker::in_place_of(&collection.worker);
         assert_eq!(worker.reads(python.process.pid), [is_member, false]);
         assert_eq!(worker.reads(other.process.pid), [false; 2]);
-        assert_eq!(worker.reads(collection.front_end.process.pid), [false; 2]);
         drop(worker);
         collection.stop();
     }

@@ -217,3 +217,11 @@ fn the_table_of_layouts_is_what_the_headers_say() {
         assert!(words(&table).contains(&words(build)), "{python}: {build}");
     }
 }
+
+#[test]
+fn our_programs_lack_the_signature_that_opens_memory() {
+    let scene = scene_with("nested.py");
+    let count = "cat ../bin/safeprof* | grep -ac";
+    assert_eq!(scene.run(&format!("{count} 'Fatal Python error: '")).exited(1).stdout, "0\n");
+    scene.run(&format!("{count} _PyEval_EvalFrameDefault")).exited(0);
+}

@@ -13,7 +13,9 @@ impl Elf {
         let pieces = self.segments.iter().filter(|it| !it.is_writable).flat_map(|segment| {
             segment.offsets.clone().step_by(PIECE_BYTES as usize).map(move |start| (segment, start))
         });
-        pieces.take((MAX_SEARCHED_BYTES / PIECE_BYTES) as usize).find_map(|(segment, start)| {
+        // Segments may overlap, and each of the usual few ends in a short piece.
+        let most = self.size.min(MAX_SEARCHED_BYTES) / PIECE_BYTES + 8;
+        pieces.take(most as usize).find_map(|(segment, start)| {
             let size = (PIECE_BYTES + text.len() as u64).min(segment.offsets.end - start);
             let within = memmem::find(&self.bytes(start, size).ok()?, text)? as u64;
             segment.address.checked_add(start - segment.offsets.start + within)

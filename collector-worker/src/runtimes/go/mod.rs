@@ -44,7 +44,7 @@ pub fn start(limits: Limits) -> Box<dyn Runtime> {
 impl Runtime for Go {
     fn claim(&mut self, code: &mut Code) -> Option<Tag> {
         let image = code.module.image().filter(|_| code.step == Step::Switch { calls_c: true })?;
-        let find = || image.file.find_constant(runtime::Runtime::Go.signature()?);
+        let find = || image.file.find_constant(&runtime::Runtime::Go.signature()?);
         self.signatures.insert(code.module_id, (*image.findings.go_signature.get_or_init(find))?);
         Some(0)
     }

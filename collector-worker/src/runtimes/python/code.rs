@@ -10,7 +10,7 @@ use super::lines::line_at;
 use crate::elf::Name;
 use crate::output::Tables;
 
-/// The cache size for one process. Beyond it the cache is cleared.
+/// The cache size for one process. Beyond it a sample adds nothing, and the next clears the cache.
 const MAX_KEPT_BYTES: usize = 4 << 20;
 /// The estimated memory of a cache entry, apart from its strings and its line table.
 const BYTES_FOR_EACH: usize = 256;
@@ -96,6 +96,7 @@ impl Codes {
         let bytecode = Bytecode::locate(heap, object, copy)?;
         let identity = Identity::read(heap, object)?;
         if self.by_object.get(&object).is_none_or(|code| code.identity != identity) {
+            (!self.is_large()).then_some(())?;
             let (file, line_table) = (heap.string(identity.file)?, heap.bytes(identity.lines)?);
             self.kept_bytes += BYTES_FOR_EACH + identity.name.len() + file.len() + line_table.len();
             let (minor, frames) = (heap.layout.minor, FxHashMap::default());

@@ -68,7 +68,8 @@ impl FrameObjects {
         outer: &[u64],
     ) -> Option<(u64, Bytecode)> {
         let site = evidence.registers.pc();
-        let places = self.0.remove(&site).unwrap_or(Places::MAX);
+        let learned = self.0.get(&site).copied();
+        let places = learned.unwrap_or(Places::MAX);
         let words = || evidence.registers.callee_saved().chain(evidence.slot_words());
         let placed = || (0..Places::BITS).map(|it| 1 << it).zip(words());
         let likely = placed().filter(|&(place, word)| {
@@ -83,10 +84,13 @@ impl FrameObjects {
             let is_in_register = evidence.registers.callee_saved().any(|it| it == frame);
             fitting.push((is_in_register, frame, code));
         }
-        let &(rank, frame, code) = fitting.iter().max_by_key(|it| it.0)?;
-        if fitting.iter().any(|it| it.0 == rank && it.1 != frame) {
-            self.0.insert(site, places);
+        let &(is_in_register, frame, code) = fitting.iter().max_by_key(|it| it.0)?;
+        if fitting.iter().any(|it| it.0 == is_in_register && it.1 != frame) {
             return None;
+        }
+        // A stale slot has a frame that has returned, so such a frame teaches nothing.
+        if !is_in_register && !is_running(heap, frame) {
+            return learned.map(|_| (frame, code));
         }
         if self.0.len() >= MAX_SITES {
             self.0.clear();
@@ -100,6 +104,10 @@ impl FrameObjects {
 fn code_of(heap: &mut Heap, codes: &mut Codes, frame: u64) -> Option<Bytecode> {
     let object = heap.word(frame, Field::FrameCode)?;
     codes.read(heap, object, 0)
+}
+
+fn is_running(heap: &mut Heap, frame: u64) -> bool {
+    heap.byte(frame, Field::FrameState).map(u64::from) == Some(heap.layout[Field::StateOfRunning])
 }
 
 /// A register is more reliable than a slot, which is used only if no other disagrees.
@@ -117,7 +125,7 @@ fn last_instruction(heap: &mut Heap, frame: u64) -> Option<u64> {
     Some(if heap.layout.minor < 10 { last / 2 } else { last })
 }
 
-/// `None` if a frame is invalid or the chain is too long.
+/// `None` if a frame is invalid or has returned since the sample, or the chain is too long.
 fn callers(
     heap: &mut Heap,
     codes: &mut Codes,
@@ -126,6 +134,7 @@ fn callers(
 ) -> Option<Vec<LateFrame>> {
     let mut frames = Vec::new();
     for _ in 0..MAX_FRAMES {
+        is_running(heap, address).then_some(())?;
         address = heap.word(address, Field::FramePrevious)?;
         if address == 0 {
             return Some(frames);

@@ -46,6 +46,9 @@ pub enum Field {
     /// A pointer into the bytecode, or before 3.11 an index.
     FrameInstruction,
     FrameCopy,
+    /// Before 3.11, a byte of a frame, and its value until the frame returns or yields.
+    FrameState,
+    StateOfRunning,
     FrameIsEntry,
     FrameOwner,
     /// The lowest owner of the frames that the evaluator puts on the C stack when C calls it.

@@ -26,7 +26,7 @@ impl PythonSymbols {
             objects(file, ["_PyRuntime", "PyCode_Type", "Py_Version"]).ok()?;
         let runtime = runtime.or_else(|| Some(file.section(".PyRuntime")?.address));
         runtime.or(code_type)?;
-        let signature = file.find_constant(Runtime::Python.signature()?)?;
+        let signature = file.find_constant(&Runtime::Python.signature()?)?;
         let tag = version.is_none().then(|| file.find_constant(TAG_PREFIX)).flatten();
         Some(Self { signature, runtime, version, tag })
     }
