@@ -223,5 +223,5 @@ fn our_programs_lack_the_signature_that_opens_memory() {
     let scene = scene_with("nested.py");
     let count = "cat ../bin/safeprof* | grep -ac";
     assert_eq!(scene.run(&format!("{count} 'Fatal Python error: '")).exited(1).stdout, "0\n");
-    scene.run(&format!("{count} _PyEval_EvalFrameDefault")).exited(0);
+    scene.run(&format!("{count} python-unreadable")).exited(0);
 }
