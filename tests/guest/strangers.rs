@@ -148,7 +148,8 @@ fn memory_is_given_only_for_a_signature_in_a_members_program() {
         assert_eq!(worker.reads(python.process.pid), [is_member, false]);
         assert_eq!(worker.reads(other.process.pid), [false; 2]);
         drop(worker);
-        collection.stop();
+        guest.run(User::Root, "safeprof stop").exited(0);
+        collection.front_end.finish().exited(0);
     }
 }
 
