@@ -28,7 +28,7 @@ fn the_deb_installs_profiles_for_its_group_upgrades_and_purges_without_a_trace()
     let guest = Guest::fresh();
     // These belong to the machine behind the guest, or would take minutes.
     let forget = "cd /var/lib; rm -f dpkg/lock* dpkg/triggers/Lock dpkg/statoverride man-db/auto-update /etc/dpkg/dpkg.cfg.d/*";
-    guest.run(User::Root, &format!("{forget}; sudo true")).exited(0);
+    guest.run(User::Root, &format!("{forget}; touch /var/log/dpkg.log; sudo true")).exited(0);
     let before = traces(&guest);
     let install =
         || guest.run(User::Member, &format!("sudo dpkg --install {BIN}/safeprof.deb")).exited(0);
