@@ -52,7 +52,10 @@ fn the_daemon_set_profiles_pods_on_a_real_kubelet() {
     drop(docker);
 
     let cluster = Cluster::start(&guest, "images.tar");
-    cluster.kubectl("run web --image=load --image-pull-policy=Never").exited(0);
+    let no_token = r#"--overrides='{"spec": {"automountServiceAccountToken": false}}'"#;
+    cluster
+        .kubectl(&format!("run web --image=load --image-pull-policy=Never {no_token}"))
+        .exited(0);
     cluster.wait_for_pod("default");
     let arguments = FLAGS.map(|flag| format!("\n            - {flag}")).concat();
     guest.write("agent.yaml", &DAEMON_SET.replace("- agent", &format!("- agent{arguments}")));

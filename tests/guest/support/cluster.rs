@@ -6,7 +6,7 @@ use super::{Guest, User, WORK};
 use crate::harness::{Outcome, Running};
 
 /// Under emulation, these programs take minutes to start.
-const DEADLINE: Duration = Duration::from_secs(360);
+const DEADLINE: Duration = Duration::from_secs(180);
 const SOCKET: &str = "/run/containerd/containerd.sock";
 
 const KUBECONFIG: &str = "
@@ -18,7 +18,7 @@ users: [{name: test, user: {token: test}}]";
 const KUBELET: &str = "
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
-authentication: {webhook: {enabled: false}}
+authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
 evictionHard: {memory.available: 1Mi}
 makeIPTablesUtilChains: false
@@ -60,7 +60,7 @@ impl<'a> Cluster<'a> {
         let api = "--etcd-servers=http://127.0.0.1:2379 --cert-dir=certificates --token-auth-file=tokens \
             --advertise-address=10.0.0.1 --endpoint-reconciler-type=none --service-account-issuer=test \
             --service-account-key-file=key --service-account-signing-key-file=key \
-            --disable-admission-plugins=TaintNodesByCondition";
+            --kubelet-preferred-address-types=InternalIP --disable-admission-plugins=TaintNodesByCondition";
         let mut servers = vec![
             start("etcd", "--data-dir=etcd"),
             start("kube-apiserver", api),
