@@ -32,6 +32,21 @@ impl Evidence<'_> {
         self.slots.as_chunks().0.iter().copied().map(u64::from_ne_bytes)
     }
 
+    /// The frames of an evaluator that has returned since: the function that it ran, after a marker
+    /// for any callers that it ran as well.
+    pub fn sampled_frames(
+        &self,
+        (heap, codes): (&mut Heap, &mut Codes),
+        tables: &mut Tables,
+    ) -> Option<Vec<u32>> {
+        let pointers =
+            self.registers.callee_saved().filter_map(|it| codes.instruction_at(heap, it));
+        let pointers: Vec<_> = pointers.filter(|&(_, instruction)| instruction > 0).collect();
+        let &(code, instruction) = pointers.iter().max_by_key(|it| it.1)?;
+        pointers.iter().all(|it| it.0 == code).then_some(())?;
+        Some(vec![codes.frame(code, instruction, tables)?, tables.late_marker()])
+    }
+
     /// Returns the frame ids to record, innermost first, and whether the sample confirms them.
     pub fn correct(
         &self,

@@ -92,42 +92,53 @@ impl<'a> Walk<'a> {
         if self.is_whole && known == self.natives.len() { known } else { known.saturating_sub(1) }
     }
 
-    /// Merges `groups` in, and returns whether every evaluator got its frames. If the groups
-    /// contradict the sample, the stack stays unchanged. `check` returns the frame ids to record
-    /// for a group, given the sampled state of its evaluator.
-    pub fn merge(
-        self,
-        groups: &[Group],
-        mut check: impl FnMut(&Group, Option<Evidence>) -> Vec<u32>,
-    ) -> bool {
-        let sure = self.sure();
-        let place = |group: &Group| {
+    /// Pairs groups with the indexes of their evaluators, innermost first. From the first that
+    /// contradicts the sample inwards, they were entered later and are left out.
+    fn place<'g>(&self, groups: &'g [Group]) -> Vec<(usize, &'g Group)> {
+        let (sure, mut outer) = (self.sure(), usize::MAX);
+        let place = |group: &'g Group| {
             let above =
                 self.natives.iter().take_while(|it| it.sp.is_some_and(|sp| sp <= group.anchor));
             let (index, native) = above.enumerate().last()?;
-            if index >= sure { Some(sure) } else { native.role.may_be_evaluator().then_some(index) }
+            let index = index.min(sure);
+            let fits =
+                index < outer && native.role.may_be_evaluator() || index == sure && outer >= sure;
+            outer = index;
+            fits.then_some((index, group))
         };
-        // The innermost groups may have been entered after the sample.
-        let placed =
-            groups.iter().map(|group| Some((place(group)?, group))).skip_while(Option::is_none);
-        let Some(placed) = placed.collect::<Option<Vec<_>>>() else { return false };
-        let Some(&(outermost, _)) = placed.last() else { return false };
-        if !placed.is_sorted_by(|(inner, _), (outer, _)| inner < outer || *outer == sure) {
-            return false;
+        let mut placed: Vec<_> = groups.iter().rev().map_while(place).collect();
+        placed.reverse();
+        placed
+    }
+
+    /// Merges `groups` in, and returns whether every evaluator got frames. `check` returns the frame
+    /// ids to record for an evaluator, given its group and its sampled state, or `None` if it has none.
+    pub fn merge(
+        self,
+        groups: &[Group],
+        mut check: impl FnMut(Option<&Group>, Option<Evidence>) -> Option<Vec<u32>>,
+    ) -> bool {
+        let (sure, placed) = (self.sure(), self.place(groups));
+        let mut checked: Vec<Option<Vec<u32>>> = Vec::new();
+        for (index, native) in self.natives.iter().enumerate().take(sure + 1) {
+            let evidence = || self.evidence(index).filter(|_| index < sure);
+            let here = placed.iter().filter(|(at, _)| *at == index).map(|(_, group)| Some(*group));
+            let mut here: Vec<_> = here.collect();
+            here.extend((here.is_empty() && native.role == Role::Evaluator).then_some(None));
+            let ids: Vec<_> = here.into_iter().filter_map(|it| check(it, evidence())).collect();
+            checked.push((!ids.is_empty()).then(|| ids.concat()));
         }
+        let Some(outermost) = checked.iter().rposition(Option::is_some) else { return false };
 
         let count = self.natives.iter().map(|native| native.frames).sum();
         let own = self.frames.split_off(self.frames.len().saturating_sub(count));
         let mut own = own.as_slice();
-        let (mut placed, mut is_whole) = (placed.into_iter().peekable(), true);
+        let (mut checked, mut is_whole) = (checked.into_iter(), true);
         for (index, native) in self.natives.iter().enumerate() {
             let its_frames = own.split_off(..native.frames).unwrap_or_default();
-            let mut has_frames = false;
-            while let Some((_, group)) = placed.next_if(|(at, _)| *at == index) {
-                let evidence = self.evidence(index).filter(|_| index < sure);
-                self.frames.extend(check(group, evidence));
-                has_frames = true;
-            }
+            let ids = checked.next().flatten();
+            let has_frames = ids.is_some();
+            self.frames.extend(ids.into_iter().flatten());
             if has_frames && index == sure {
                 break;
             }
@@ -168,18 +179,19 @@ mod tests {
         let walk =
             Walk { frames: &mut frames, natives: &natives, evaluators: &[], stack: &[], is_whole };
         let is_whole =
-            walk.merge(&groups, |group, _| group.frames.iter().map(|it| it.id).collect());
+            walk.merge(&groups, |group, _| Some(group?.frames.iter().map(|it| it.id).collect()));
         (frames, is_whole)
     }
 
     #[test]
-    fn frames_go_where_their_evaluator_was_and_contradictions_change_nothing() {
+    fn frames_go_where_their_evaluator_was_unless_they_contradict_the_sample() {
         let both = [(350, 71), (650, 72)];
         assert_eq!(merged("FMEFMUMF", true, &both), (vec![0, 71, 3, 72, 6, 7], true));
         assert_eq!(merged("FMEF", false, &both), (vec![0, 71, 72], true), "a cut stack goes on");
         assert_eq!(merged("FMEF", true, &[(50, 69), (150, 70), (350, 71)]), (vec![0, 71, 3], true));
         assert_eq!(merged("EMEF", true, &both[..1]), (vec![0, 71, 3], false), "one has returned");
         assert_eq!(merged("FMEMMMMF", true, &both), ((0..8).collect(), false));
-        assert_eq!(merged("FMEFMEF", true, &[(650, 72), (350, 71)]), ((0..7).collect(), false));
+        let reversed = [(650, 72), (350, 71)];
+        assert_eq!(merged("FMEFMEF", true, &reversed), (vec![0, 71, 3, 4, 5, 6], false));
     }
 }

@@ -90,27 +90,33 @@ impl Python {
             *codes = Codes::default();
         }
         heap.memory.forget();
+        if !is_fresh(head) {
+            return was_in_python.then_some(Outcome::Dropped);
+        }
         let groups = match finder {
-            _ if !is_fresh(head) => None,
-            Finder::InSample(objects) => Some(objects.groups((heap, codes), &walk, context.tables)),
+            Finder::InSample(objects) => objects.groups((heap, codes), &walk, context.tables),
             Finder::ByThread(threads) => threads
                 .state(heap, head, context.broker)
-                .and_then(|state| chain::groups((heap, codes), state, context.tables)),
+                .and_then(|state| chain::groups((heap, codes), state, context.tables))
+                .unwrap_or_default(),
         };
-        let Some(groups) = groups.filter(|groups| !groups.is_empty()) else {
-            return was_in_python.then_some(Outcome::Dropped);
-        };
-        // A blocked thread has not moved.
-        let needs_check = matches!(finder, Finder::ByThread(_)) && head.cause != Cause::Switch;
-        let mut is_late = false;
-        let check = |group: &Group, evidence: Option<Evidence>| {
-            let Some(evidence) = evidence.filter(|_| needs_check) else {
-                return group.frames.iter().map(|frame| frame.id).collect();
+        if groups.is_empty() && !was_in_python {
+            return None;
+        }
+        let (is_by_thread, mut is_late) = (matches!(finder, Finder::ByThread(_)), false);
+        let check = |group: Option<&Group>, evidence: Option<Evidence>| {
+            let (frames, is_confirmed) = match (group, evidence.filter(|_| is_by_thread)) {
+                // A blocked thread has not moved.
+                (Some(group), Some(evidence)) if head.cause != Cause::Switch => {
+                    evidence.correct(&group.frames, (heap, codes), context.tables)
+                }
+                (Some(group), _) => (group.frames.iter().map(|frame| frame.id).collect(), true),
+                (None, evidence) => {
+                    (evidence?.sampled_frames((heap, codes), context.tables)?, false)
+                }
             };
-            let (frames, is_confirmed) =
-                evidence.correct(&group.frames, (heap, codes), context.tables);
             is_late |= !is_confirmed;
-            frames
+            Some(frames)
         };
         Some(match (walk.merge(&groups, check), is_late) {
             (false, _) => Outcome::Dropped,
