@@ -104,8 +104,7 @@ proptest! {
         let has_scope = match request.target {
             TargetKind::Processes => true,
             TargetKind::NewCgroup => policy.allows(Key::CgroupScope) == 1 && level == Level::Manage,
-            TargetKind::Cgroup => policy.allows(Key::CgroupScope) == 1 && level > Level::None,
-            TargetKind::System => false,
+            TargetKind::Cgroup | TargetKind::System => policy.allows(Key::CgroupScope) == 1 && level > Level::None,
         };
         let has = |key| policy.allows(key) == 1 && level == Level::Manage;
         let has_probes = !request.analyses.has(Analysis::Calls) || has(Key::Probes) && request.target == TargetKind::Processes;
