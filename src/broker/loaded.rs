@@ -25,15 +25,11 @@ pub fn copy(
     inode: u64,
     room: &mut u64,
 ) -> Result<File, Unavailable> {
-    // The descriptor is bound to the address space at the time of the open, so checking afterwards
-    // cannot race with an exec. Whoever can open `map_files` has no need of capabilities here.
+    // Whoever can open `map_files` has no need of capabilities here.
     let open = || File::open(process.path("mem"));
     let memory =
         if privilege::has(Need::MapFiles) { privilege::without(open).flatten() } else { open() };
-    let memory = memory.map_err(unavailable)?;
-    if !target.may_expose_memory_of(process.id()) {
-        return Err(Unavailable::Denied);
-    }
+    let memory = super::memory::if_exposable(target, process, memory)?;
     let maps = fs::read(process.path("maps")).map_err(unavailable)?;
     copy_parts(&memory, &parts(&maps, inode), room)
 }

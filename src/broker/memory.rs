@@ -2,6 +2,7 @@
 //! whose stacks are read from it.
 
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::FileExt;
 
 use safeprof_policy::TargetKind;
@@ -24,12 +25,8 @@ pub fn open(
     runtime: Runtime,
     address: u64,
 ) -> Result<File, Unavailable> {
-    // The descriptor is bound to the address space at the time of the open. The signature is read
-    // through it, so an exec cannot lend another program's.
-    let memory = File::open(process.path("mem")).map_err(unavailable)?;
-    if !target.may_expose_memory_of(process.id()) {
-        return Err(Unavailable::Denied);
-    }
+    // The signature is read through the descriptor, so an exec cannot lend another program's.
+    let memory = if_exposable(target, process, File::open(process.path("mem")))?;
     // Host daemons are often in Go, and their secrets outweigh the callers of C code.
     let is_spared = runtime == Runtime::Go && target.kind == TargetKind::System;
     let signature = runtime.signature().filter(|_| !is_spared).ok_or(Unavailable::Gone)?;
@@ -40,6 +37,17 @@ pub fn open(
         && memory.read_exact_at(&mut found, address).is_ok()
         && found == signature;
     is_runtime.then_some(memory).ok_or(Unavailable::Gone)
+}
+
+/// Passes a process's `mem` on if the target may expose it. The descriptor is bound to the address
+/// space at the time of the open, so the check comes after it.
+pub fn if_exposable(
+    target: &Target,
+    process: &Member,
+    opened: io::Result<File>,
+) -> Result<File, Unavailable> {
+    let memory = opened.map_err(unavailable)?;
+    target.may_expose_memory_of(process.id()).then_some(memory).ok_or(Unavailable::Denied)
 }
 
 /// The file offset of a range, if it lies in a read-only mapping of a file from which the process

@@ -131,6 +131,13 @@ pub struct Frame<'a> {
     pub callee: Option<(ModuleId, u64)>,
 }
 
+impl Frame<'_> {
+    /// What to add to an ELF virtual address of its module to get the address in the process.
+    pub fn bias(&self) -> u64 {
+        self.address.wrapping_sub(self.module_address)
+    }
+}
+
 /// A piece of stack that was read from the process after the sample. It begins with a saved frame
 /// pointer and a return address.
 pub struct LateStack {

@@ -75,8 +75,7 @@ impl Go {
     fn memory(&mut self, frame: &Frame, broker: &mut Broker) -> Option<&File> {
         let head = &frame.sample.head;
         if !self.memories.contains(head.task.pid) {
-            let bias = frame.address.wrapping_sub(frame.module_address);
-            let signature = self.signatures.get(&frame.module)?.wrapping_add(bias);
+            let signature = self.signatures.get(&frame.module)?.wrapping_add(frame.bias());
             let (pid, runtime) = (TaskId::new(head.task.pid)?, runtime::Runtime::Go);
             let memory = match broker.ask(Query::Memory { pid, runtime, signature }) {
                 // A temporary failure, so try again at the next sample.

@@ -84,9 +84,8 @@ impl Runtime for Pythons {
         // An outermost frame's address may have been adjusted to the start of its function, which
         // would give a wrong bias.
         if interpreter.is_none() && frame.step != Step::Outermost {
-            let bias = frame.address.wrapping_sub(frame.module_address);
             let symbols = self.modules.get(&frame.module);
-            *interpreter = symbols.map(|symbols| symbols.moved_by(bias));
+            *interpreter = symbols.map(|symbols| symbols.moved_by(frame.bias()));
         }
         frames.push(frame.id);
         frame.step
