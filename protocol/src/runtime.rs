@@ -11,6 +11,9 @@ pub enum Runtime {
     Java,
     Node,
     Go,
+    Ruby,
+    Php,
+    DotNet,
 }
 
 /// The reason why a runtime's frames have no names.
@@ -31,6 +34,10 @@ impl Runtime {
             stem if stem.starts_with(b"jvm.so") => Some(Self::Java),
             stem if stem.starts_with(b"node.so") => Some(Self::Node),
             b"node" | b"nodejs" => Some(Self::Node),
+            b"java" => Some(Self::Java),
+            stem if stem.starts_with(b"ruby") => Some(Self::Ruby),
+            stem if stem.starts_with(b"php") => Some(Self::Php),
+            b"coreclr.so" => Some(Self::DotNet),
             _ => None,
         }
     }
@@ -42,13 +49,23 @@ impl Runtime {
             Self::Python => &const { inverted(*b"Fatal Python error: ") },
             // The type and the owner of the note with the build id.
             Self::Go => &const { inverted(*b"\x04\0\0\0Go\0\0") },
-            Self::Java | Self::Node => return None,
+            // The rest are names of symbols that the runtime exports.
+            Self::Java => &const { inverted(*b"gHotSpotVMLongConstants") },
+            Self::Node => &const { inverted(*b"v8dbg_HeapObjectTagMask") },
+            Self::Ruby => &const { inverted(*b"rb_profile_frames") },
+            Self::Php => &const { inverted(*b"zend_compile_file") },
+            Self::DotNet => return None,
         };
         Some(std::hint::black_box(stored).iter().map(|byte| !byte).collect())
     }
 
     pub fn is_read_from_memory(self) -> bool {
         self.signature().is_some()
+    }
+
+    /// Whether it can be told to name its compiled code in a perf map, and has no names otherwise.
+    pub fn can_write_map(self) -> bool {
+        matches!(self, Self::Java | Self::Node | Self::DotNet)
     }
 }
 

@@ -2,23 +2,27 @@
 
 use memchr::memmem;
 
-use super::Elf;
+use super::{Elf, Result};
 
 const PIECE_BYTES: u64 = 256 << 10;
 const MAX_SEARCHED_BYTES: u64 = 256 << 20;
 
 impl Elf {
     /// The ELF virtual address of the first copy of `text`.
-    pub fn find_constant(&self, text: &[u8]) -> Option<u64> {
+    pub fn find_constant(&self, text: &[u8]) -> Result<Option<u64>> {
         let pieces = self.segments.iter().filter(|it| !it.is_writable).flat_map(|segment| {
             segment.offsets.clone().step_by(PIECE_BYTES as usize).map(move |start| (segment, start))
         });
         // Segments may overlap, and each of the usual few ends in a short piece.
         let most = self.size.min(MAX_SEARCHED_BYTES) / PIECE_BYTES + 8;
-        pieces.take(most as usize).find_map(|(segment, start)| {
+        for (segment, start) in pieces.take(most as usize) {
             let size = (PIECE_BYTES + text.len() as u64).min(segment.offsets.end - start);
-            let within = memmem::find(&self.bytes(start, size).ok()?, text)? as u64;
-            segment.address.checked_add(start - segment.offsets.start + within)
-        })
+            if let Some(within) = memmem::find(&self.bytes(start, size)?, text) {
+                return Ok(segment
+                    .address
+                    .checked_add(start - segment.offsets.start + within as u64));
+            }
+        }
+        Ok(None)
     }
 }

@@ -1,9 +1,11 @@
 //! Reads `.gopclntab`, the table of function names, lines and frame sizes that Go uses for its own
 //! tracebacks. It survives stripping. Go 1.18 and later are supported.
 
-use super::{Elf, Result};
+use super::go_inlining::{self, InlinedCall};
+use super::{Elf, Name, Result};
 use crate::c_string::until_nul_within;
-use crate::unwind::{Rule, Step, Word};
+use crate::output::Level;
+use crate::unwind::{Ending, Rule, Step, Word};
 
 const GO_1_18: u32 = 0xffff_fff0;
 const GO_1_20: u32 = 0xffff_fff1;
@@ -13,22 +15,35 @@ const TEXT_IN_MODULE: u64 = 176;
 const TOP_FRAME: u8 = 1;
 const WRITES_SP: u8 = 2;
 const MAX_NAME_BYTES: usize = 1024;
+const MAX_INLINED: usize = 128;
+/// The places of the inlining data among a function's pc-value tables and among its other data.
+const INLINING_TABLE: usize = 2;
+const INLINING_TREE: usize = 3;
+/// How many functions are searched for inlined calls, to test the address of the trees with.
+const TESTED_FUNCTIONS: usize = 256;
 
 /// The contents of a `.gopclntab` section, and the address that its code offsets are relative to.
 pub struct GoTable {
     bytes: Vec<u8>,
     text: u64,
+    /// The address that the offsets of inlining trees are relative to.
+    trees: Option<u64>,
 }
 
-/// The entry of a [`GoTable`] for one address: the function, its unwind step, and the file and
-/// line.
+/// A function's record in the table.
+#[derive(Clone, Copy)]
+struct Record {
+    at: usize,
+    /// The offset of its code.
+    start: u32,
+}
+
+/// The entry of a [`GoTable`] for one address.
 pub struct GoFunction {
-    pub name: String,
     pub start: u64,
     pub step: Step,
-    pub place: Option<(String, u32)>,
-    /// The line at which the function is declared; 0 before Go 1.20.
-    pub start_line: u32,
+    /// The function, and then those that are inlined at the address.
+    pub levels: Vec<Level>,
 }
 
 /// The fields of the table's header, by word index.
@@ -48,57 +63,123 @@ impl GoTable {
         let section =
             [".gopclntab", ".data.rel.ro.gopclntab"].iter().find_map(|it| file.section(it));
         let Some(section) = section.filter(|_| file.word == Word::Bits64) else { return Ok(None) };
-        let mut table = Self { bytes: file.section_bytes(section)?, text: 0 };
+        let mut table = Self { bytes: file.section_bytes(section)?, text: 0, trees: None };
         if !matches!(table.u32(0), Some(GO_1_18 | GO_1_20)) {
             return Ok(None);
         }
+        let mut bases = go_inlining::possible_bases(file, section.address).into_iter();
+        table.trees = bases.find(|&base| table.has_trees_at(file, base));
+        Ok(table.text(file).map(|text| Self { text, ..table }))
+    }
+
+    fn text(&self, file: &Elf) -> Option<u64> {
         let in_module = file
             .section(".go.module")
             .and_then(|it| file.array(it.offset.checked_add(TEXT_IN_MODULE)?).ok());
         let stated =
-            [table.header(Header::Text).map(|it| it as u64), in_module.map(u64::from_le_bytes)];
-        if let Some(text) =
-            stated.into_iter().flatten().find(|&text| file.offset_of(text).is_some())
-        {
-            return Ok(Some(Self { text, ..table }));
-        }
-        // The address is filled in at load time. If Go's own linker made the file, Go's code starts
-        // `.text`. Check that guess against the entry point.
-        table.text = file.section(".text").map_or(0, |text| text.address);
-        let entry = table.function(file.entry);
-        Ok(entry
-            .is_some_and(|it| it.start == file.entry && it.name.starts_with("_rt0_"))
-            .then_some(table))
+            [self.header(Header::Text).map(|it| it as u64), in_module.map(u64::from_le_bytes)];
+        stated.into_iter().flatten().find(|&text| file.offset_of(text).is_some()).or_else(|| {
+            // The address is filled in at load time. If Go's own linker made the file, Go's code
+            // starts `.text`. Check that guess against the entry point.
+            let text = file.section(".text")?.address;
+            let offset = u32::try_from(file.entry.checked_sub(text)?).ok()?;
+            let entry = self.record(offset).filter(|it| it.start == offset)?;
+            self.string(Header::Names, self.field(entry, 1)?)?.starts_with("_rt0_").then_some(text)
+        })
+    }
+
+    /// Whether the first call in each tree has a whole name, and is made by the function itself.
+    fn has_trees_at(&self, file: &Elf, base: u64) -> bool {
+        let records = (0..TESTED_FUNCTIONS).filter_map(|index| self.record_at(index));
+        let mut trees = records.filter_map(|it| Some((it, self.tree(it)?))).peekable();
+        let is_sound = |(record, tree): (Record, u32)| {
+            let call = InlinedCall::read(file, base.checked_add(tree.into())?, 0, self.is_old())?;
+            let before = self.string(Header::Names, call.name.checked_sub(1)?)?;
+            self.value(self.field(record, 6)?, call.caller_at)?;
+            Some(before.is_empty() && self.inlined_at(record, call.caller_at).is_none())
+        };
+        trees.peek().is_some() && trees.all(|it| is_sound(it) == Some(true))
     }
 
     /// Looks up an address. `None` for padding and for C code, which have no frame sizes in the
     /// table.
-    pub fn function(&self, address: u64) -> Option<GoFunction> {
+    pub fn function(&self, file: &Elf, address: u64) -> Option<GoFunction> {
         let offset = u32::try_from(address.checked_sub(self.text)?).ok()?;
-        let (list, count) = (self.header(Header::Functions)?, self.header(Header::FunctionCount)?);
-        // Each entry has the offsets of a function's code and of its record.
-        let entries = self.bytes.get(list..)?.as_chunks::<4>().0.as_chunks::<2>().0.get(..count)?;
-        let beyond = entries.partition_point(|[start, _]| u32::from_le_bytes(*start) <= offset);
-        let [start, record] = entries.get(beyond.checked_sub(1)?)?.map(u32::from_le_bytes);
-        let record = list.checked_add(record as usize)?;
-        let field = |index: usize| self.u32(record.checked_add(4 * index)?);
-        let value = |index| self.value(field(index)?, offset.checked_sub(start)?);
+        let record = self.record(offset)?;
+        let mut at = offset.checked_sub(record.start)?;
+        let flags = self.field(record, self.last_field())?.to_le_bytes()[1];
+        let frame_bytes = self.value(self.field(record, 4)?, at)?;
+        let mut levels = Vec::new();
+        while levels.len() < MAX_INLINED
+            && let Some(call) = self.inlined_call(file, record, at)
+        {
+            levels.push(self.level(record, at, call.name, call.start_line)?);
+            at = call.caller_at;
+        }
+        let start_line = if self.is_old() { 0 } else { self.field(record, 9)? };
+        let own = self.level(record, at, self.field(record, 1)?, start_line)?;
+        let step = step(&own.name.text, flags, frame_bytes);
+        levels.push(own);
+        levels.reverse();
+        Some(GoFunction { start: self.text.checked_add(record.start.into())?, step, levels })
+    }
 
-        let flags = field(if self.u32(0)? == GO_1_18 { 9 } else { 10 })?.to_le_bytes()[1];
-        let frame_bytes = value(4)?;
-        let place = || {
-            let slot = (field(8)?.checked_add(value(5)?)? as usize).checked_mul(4)?;
-            let file = self.u32(self.header(Header::Units)?.checked_add(slot)?)?;
-            Some((self.string(Header::Files, file)?, value(6)?))
+    fn level(&self, record: Record, at: u32, name: u32, start_line: u32) -> Option<Level> {
+        let value = |index| self.value(self.field(record, index)?, at);
+        let file = || {
+            let slot = (self.field(record, 8)?.checked_add(value(5)?)? as usize).checked_mul(4)?;
+            self.string(Header::Files, self.u32(self.header(Header::Units)?.checked_add(slot)?)?)
         };
-        let name = self.string(Header::Names, field(1)?)?;
-        Some(GoFunction {
-            step: step(&name, flags, frame_bytes),
-            name,
-            start: self.text.checked_add(start.into())?,
-            place: place(),
-            start_line: if self.u32(0)? == GO_1_18 { 0 } else { field(9)? },
-        })
+        let name = Name::plain(self.string(Header::Names, name)?);
+        Some(Level { name, file: file(), line: value(6).unwrap_or(0), start_line })
+    }
+
+    fn inlined_call(&self, file: &Elf, record: Record, at: u32) -> Option<InlinedCall> {
+        let tree = self.trees?.checked_add(self.tree(record)?.into())?;
+        InlinedCall::read(file, tree, self.inlined_at(record, at)?, self.is_old())
+    }
+
+    /// The index in the function's tree of the innermost call at an offset in its code.
+    fn inlined_at(&self, record: Record, at: u32) -> Option<u32> {
+        (self.field(record, 7)? as usize > INLINING_TABLE).then_some(())?;
+        self.value(self.field(record, self.last_field() + 1 + INLINING_TABLE)?, at)
+    }
+
+    /// The offsets of a function's pc-value tables follow its record, and then those of its data.
+    fn tree(&self, record: Record) -> Option<u32> {
+        let [.., count] = self.field(record, self.last_field())?.to_le_bytes();
+        let index = self.last_field() + 1 + self.field(record, 7)? as usize + INLINING_TREE;
+        self.field(record, index).filter(|&it| it != u32::MAX && usize::from(count) > INLINING_TREE)
+    }
+
+    fn record(&self, offset: u32) -> Option<Record> {
+        let entries = self.entries()?;
+        let beyond = entries.partition_point(|[start, _]| u32::from_le_bytes(*start) <= offset);
+        self.record_at(beyond.checked_sub(1)?)
+    }
+
+    fn record_at(&self, index: usize) -> Option<Record> {
+        let [start, at] = self.entries()?.get(index)?.map(u32::from_le_bytes);
+        Some(Record { at: self.header(Header::Functions)?.checked_add(at as usize)?, start })
+    }
+
+    /// Each entry has the offsets of a function's code and of its record.
+    fn entries(&self) -> Option<&[[[u8; 4]; 2]]> {
+        let list = self.bytes.get(self.header(Header::Functions)?..)?;
+        list.as_chunks().0.as_chunks().0.get(..self.header(Header::FunctionCount)?)
+    }
+
+    fn field(&self, record: Record, index: usize) -> Option<u32> {
+        self.u32(record.at.checked_add(4 * index)?)
+    }
+
+    /// The index of the field with the flags and the number of data.
+    fn last_field(&self) -> usize {
+        if self.is_old() { 9 } else { 10 }
+    }
+
+    fn is_old(&self) -> bool {
+        self.u32(0) == Some(GO_1_18)
     }
 
     /// Looks up the code offset `wanted` in a pc-value table: pairs of a value delta and a code
@@ -134,7 +215,7 @@ impl GoTable {
 
 /// Chooses the unwind step for a Go function.
 fn step(name: &str, flags: u8, frame_bytes: u32) -> Step {
-    let by_size = Rule::go(frame_bytes).map_or(Step::DeadEnd, Step::Rule);
+    let by_size = Rule::go(frame_bytes).map_or(Step::End(Ending::Failed), Step::Rule);
     match name {
         // The kernel calls this for a signal, and has saved the interrupted context.
         "runtime.sigtramp" => by_size,
@@ -145,7 +226,7 @@ fn step(name: &str, flags: u8, frame_bytes: u32) -> Step {
         _ if flags & WRITES_SP == 0 => by_size,
         // Before Go 1.21 some stack switches had no frame, so the frame pointer would skip their
         // caller.
-        _ if frame_bytes == 0 => Step::DeadEnd,
+        _ if frame_bytes == 0 => Step::End(Ending::Failed),
         _ => Step::Switch { calls_c: name == "runtime.asmcgocall" },
     }
 }
@@ -175,11 +256,16 @@ mod tests {
         fn any_table_gives_a_function_that_starts_before_the_address_or_none(
             header in prop::array::uniform9(prop_oneof![0..6_u64, 72..200_u64, any::<u64>()]),
             rest in prop::collection::vec(prop_oneof![0..40_u32, any::<u32>()], 0..80),
-            address in 0..64_u64,
+            address in 0..64_u32,
         ) {
             let bytes = header.iter().flat_map(|it| it.to_le_bytes()).chain(rest.iter().flat_map(|it| it.to_le_bytes()));
-            let found = GoTable { bytes: bytes.collect(), text: 0 }.function(address);
-            prop_assert!(found.is_none_or(|function| function.start <= address));
+            let table = GoTable { bytes: bytes.collect(), text: 0, trees: None };
+            if let Some(record) = table.record(address) {
+                prop_assert!(record.start <= address);
+                table.tree(record);
+                table.inlined_at(record, address);
+                table.level(record, address, 0, 0);
+            }
         }
     }
 }

@@ -7,6 +7,7 @@ mod constants;
 mod demangle;
 mod dynamic;
 mod go;
+mod go_inlining;
 mod headers;
 mod identity;
 mod plt;
@@ -27,7 +28,7 @@ pub use self::demangle::{Name, demangle};
 pub use self::go::GoTable;
 use self::headers::Segment;
 pub use self::plt::Plt;
-pub use self::symbols::{Symbols, each_function, objects};
+pub use self::symbols::{Symbols, each_function, each_variable};
 use crate::c_string::until_nul;
 use crate::heartbeat;
 use crate::limits::Limits;
@@ -173,6 +174,11 @@ impl Elf {
         self.code().find_map(|segment| segment.offset_of(address))
     }
 
+    /// The same for any segment.
+    fn offset_of_data(&self, address: u64) -> Option<u64> {
+        self.segments.iter().find_map(|segment| segment.offset_of(address))
+    }
+
     /// The start of the section that contains `address`, or failing that of the segment.
     pub fn start_of_section_at(&self, address: u64) -> u64 {
         let section = self.sections.iter().filter(|it| it.address != 0 && it.contains(address));
@@ -188,19 +194,28 @@ impl Elf {
         address: u64,
         offset: u64,
     ) -> impl Iterator<Item = (Range<u64>, u64)> {
+        self.bias(address, offset).into_iter().flat_map(move |bias| {
+            let loaded = move |at: u64| at.wrapping_add(bias);
+            self.code()
+                .map(move |it| (loaded(it.address)..loaded(it.addresses().end), it.offsets.start))
+        })
+    }
+
+    /// Given the same, returns what to add to an ELF virtual address to get that in the process.
+    pub fn bias(&self, address: u64, offset: u64) -> Option<u64> {
         // A mapping starts at a page boundary, and that page may also hold the end of the previous
         // segment.
         let page = rustix::param::page_size() as u64;
         let has_it =
             |it: &&Segment| (it.offsets.start / page * page..it.offsets.end).contains(&offset);
         let starts_there = |it: &&Segment| it.offsets.start / page * page == offset;
-        let mapped = self.segments.iter().find(starts_there).or(self.segments.iter().find(has_it));
-        mapped.into_iter().flat_map(move |mapped| {
-            let own = mapped.address.wrapping_add(offset).wrapping_sub(mapped.offsets.start);
-            let loaded = move |at: u64| at.wrapping_sub(own).wrapping_add(address);
-            self.code()
-                .map(move |it| (loaded(it.address)..loaded(it.addresses().end), it.offsets.start))
-        })
+        let mapped =
+            self.segments.iter().find(starts_there).or(self.segments.iter().find(has_it))?;
+        Some(
+            address.wrapping_sub(
+                mapped.address.wrapping_add(offset).wrapping_sub(mapped.offsets.start),
+            ),
+        )
     }
 
     fn code(&self) -> impl Iterator<Item = &Segment> {

@@ -132,16 +132,11 @@ pub fn each_function(file: &Elf, visit: impl FnMut(&[u8], u64)) -> Result<()> {
     each_symbol(file, &[".symtab", ".dynsym"], elf::STT_FUNC, visit)
 }
 
-/// The addresses of these variables, or `None` for those that the file does not define. Only a file
-/// without dynamic symbols has its whole table searched, which can be very large.
-pub fn objects<const N: usize>(file: &Elf, wanted: [&str; N]) -> Result<[Option<u64>; N]> {
-    let mut found = [None; N];
+/// The same for variables. Only a file without dynamic symbols has its whole table searched, which
+/// can be very large.
+pub fn each_variable(file: &Elf, visit: impl FnMut(&[u8], u64)) -> Result<()> {
     let table = if file.section(".dynsym").is_some() { ".dynsym" } else { ".symtab" };
-    each_symbol(file, &[table], elf::STT_OBJECT, |name, address| {
-        let slots = wanted.iter().zip(&mut found).filter(|(it, _)| it.as_bytes() == name);
-        slots.for_each(|(_, slot)| *slot = Some(address));
-    })?;
-    Ok(found)
+    each_symbol(file, &[table], elf::STT_OBJECT, visit)
 }
 
 fn each_symbol(

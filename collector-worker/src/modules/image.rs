@@ -6,6 +6,7 @@ use std::ops::Range;
 use safeprof_protocol::broker::Unavailable;
 
 use crate::elf::{self, Elf, GoTable, Name, Plt, Symbols, demangle};
+use crate::output::Level;
 use crate::runtimes::Findings;
 use crate::unwind::{
     Call, PROLOGUE_BYTES, Rule, SIGRETURN_CODE, SYSCALL_CODE, Scratch, Step, UnwindTables,
@@ -51,9 +52,8 @@ pub struct Description {
     pub name: Option<Name>,
     pub function_start: Option<u64>,
     pub step: Step,
-    /// The source file, the line and the function's first line, if the symbol table has them, as
-    /// Go's does.
-    pub place: Option<(String, u32, u32)>,
+    /// The lines and the inlined functions, if the symbol table has them, as Go's does.
+    pub levels: Vec<Level>,
 }
 
 impl Image {
@@ -103,11 +103,10 @@ impl Image {
         scratch: &mut Scratch,
     ) -> Option<Description> {
         let address = self.file.address_of(offset)?;
-        if let Some(function) = self.go.as_ref().and_then(|table| table.function(address)) {
-            let (name, function_start) = (Some(Name::plain(function.name)), Some(function.start));
-            let place = function.place.map(|(file, line)| (file, line, function.start_line));
-            let step = function.step;
-            return Some(Description { address, name, function_start, step, place });
+        if let Some(function) = self.go.as_ref().and_then(|it| it.function(&self.file, address)) {
+            let (step, levels) = (function.step, function.levels);
+            let (name, function_start) = (Some(levels.first()?.name.clone()), Some(function.start));
+            return Some(Description { address, name, function_start, step, levels });
         }
         let (function, step) = self.tables().find_map(|it| it.describe(address, scratch)).unzip();
         let next = address.wrapping_add(1);
@@ -136,7 +135,7 @@ impl Image {
                 (address, start, name, step)
             }
         };
-        Some(Description { address, name, function_start, step, place: None })
+        Some(Description { address, name, function_start, step, levels: Vec::new() })
     }
 
     /// The unwind tables in order of precedence. `.debug_frame` is read only if the iteration

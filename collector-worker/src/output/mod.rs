@@ -14,7 +14,7 @@ use safeprof_protocol::worker::Setup;
 use safeprof_recording::framing::Encoder;
 use safeprof_recording::records::{Chunk, Event, Latencies, Loss, LossCause, Measure, Readings};
 
-pub use self::tables::Tables;
+pub use self::tables::{Level, Tables};
 use crate::broker::Broker;
 use crate::heartbeat;
 use crate::limits::Limits;

@@ -15,6 +15,16 @@ const NUMBER_BYTES: usize = 11;
 /// The memory that an interned string takes in addition to its bytes.
 const STRING_OVERHEAD_BYTES: usize = 48;
 
+/// A function and a place in it: a frame's own, or one that was inlined there.
+#[derive(Clone)]
+pub struct Level {
+    pub name: Name,
+    pub file: Option<String>,
+    pub line: u32,
+    /// The line at which the function is declared, or 0.
+    pub start_line: u32,
+}
+
 /// The batch that is being filled, and caches of the ids that entries already have. A full cache is
 /// cleared, after which its entries are written again under new ids.
 pub struct Tables {
@@ -34,6 +44,7 @@ pub struct Tables {
     unwind_failed: Option<u32>,
     read_late: Option<u32>,
     unknown: Option<u32>,
+    generated: Option<u32>,
     limits: Limits,
 }
 
@@ -61,6 +72,7 @@ impl Tables {
             unwind_failed: None,
             read_late: None,
             unknown: None,
+            generated: None,
             limits,
         }
     }
@@ -122,6 +134,31 @@ impl Tables {
         let frame = self.frame(Frame { module, name, qualifier, ..Frame::default() });
         place.into_iter().for_each(|place| self.locate(frame, None, Some(place)));
         frame
+    }
+
+    /// Adds a frame for a function and those that are inlined into it, outermost first.
+    pub fn frame_of(&mut self, module: u32, levels: &[Level]) -> u32 {
+        let (name, qualifier) = levels.first().map_or((0, None), |own| self.name(&own.name));
+        let frame = self.frame(Frame { module, name, qualifier, ..Frame::default() });
+        self.add_levels(frame, levels);
+        frame
+    }
+
+    /// Adds the lines to a frame that has the name of the first level.
+    pub fn add_levels(&mut self, frame: u32, levels: &[Level]) {
+        let line = |(depth, &Level { ref name, ref file, line, start_line })| {
+            let (function, qualifier) = if depth > 0 { self.name(name) } else { (0, None) };
+            let file = file.as_ref().map_or(0, |file| self.string(file));
+            Line { function, file, line, qualifier, start_line }
+        };
+        let lines = levels.iter().enumerate().map(line).collect();
+        self.source(Source { frame, lines });
+    }
+
+    /// The module of all code that is generated at run time.
+    pub fn generated_module(&mut self) -> u32 {
+        let id = self.generated.unwrap_or_else(|| self.module(b"[jit]", Vec::new()));
+        *self.generated.insert(id)
     }
 
     /// Adds a file and a line, or a missing name, to an existing frame.

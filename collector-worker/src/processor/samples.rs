@@ -1,7 +1,5 @@
 //! Unwinds each perf sample and off-CPU sample, and passes it to the analysis that it belongs to.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use safeprof_protocol::off_cpu::{Blocked, OffCpuSample, Place, Wait};
 use safeprof_protocol::worker::FAULT_STACK_BYTES;
 use safeprof_recording::records::{LossCause, Measure};
@@ -135,8 +133,8 @@ impl Processor {
             tables.thread(task, [process.name.unwrap_or(thread_name), thread_name], labels);
         let (stack, ending) =
             self.stacks.walk(sample, inner, WalkContext { process, modules, broker, tables });
-        if self.stacks.runtimes.each().any(|runtime| runtime.reads_memory()) {
-            self.queue.is_eager.store(true, Relaxed);
+        if self.stacks.runtimes.each().any(|runtime| runtime.last_read_ns() == time_ns) {
+            self.queue.stay_eager();
         }
         (ThreadStack { thread, stack }, ending)
     }

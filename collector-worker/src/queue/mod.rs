@@ -4,13 +4,14 @@
 //! both entries and bytes, and the lock is taken once per block.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use safeprof_protocol::off_cpu::{Blocked, OffCpuSample, Place};
 
 use crate::event::{Change, Gap, Record, Request, Sample, SampleHead};
+use crate::heartbeat;
 
 /// The capacity of a block. Any single event fits, since perf records have a 16-bit size.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -86,13 +87,16 @@ pub enum Delivery {
     End(End, Gap),
 }
 
+/// Each change of pace makes the supervisor reopen its events, so changes must be rare.
+const EAGER_NS: u64 = 10_000_000_000;
+
 /// A bounded queue of blocks, with one producer and one consumer.
 pub struct Queue {
     max_blocks: usize,
     state: Mutex<State>,
     changed: Condvar,
-    /// Set if the consumer must be woken for every sample, because it reads the target's memory.
-    pub is_eager: AtomicBool,
+    /// Until then the consumer must be woken for every sample, because it reads the target's memory.
+    eager_until_ns: AtomicU64,
 }
 
 /// The part of the queue that the mutex protects.
@@ -105,13 +109,18 @@ struct State {
 }
 
 impl Queue {
+    /// Has the consumer woken for every sample, until it has not asked for that for a while.
+    pub fn stay_eager(&self) {
+        self.eager_until_ns.store(heartbeat::now_ns().saturating_add(EAGER_NS), Relaxed);
+    }
+
     pub fn new(max_bytes: usize) -> Self {
         let max_blocks = (max_bytes / BLOCK_BYTES).max(MIN_BLOCKS);
         Self {
             max_blocks,
             state: Mutex::default(),
             changed: Condvar::new(),
-            is_eager: false.into(),
+            eager_until_ns: 0.into(),
         }
     }
 
@@ -261,7 +270,7 @@ impl Producer {
     }
 
     pub fn consumer_is_eager(&self) -> bool {
-        self.queue.is_eager.load(Relaxed)
+        heartbeat::now_ns() < self.queue.eager_until_ns.load(Relaxed)
     }
 
     pub fn consumer_is_idle(&self) -> bool {

@@ -2,25 +2,28 @@
 //! named or unwound from ELF files alone. [`Runtime`] explains how to add one.
 
 mod go;
+mod hotspot;
 mod jit;
+mod memory;
 mod per_process;
+mod program;
 mod python;
-
-use std::cell::OnceCell;
+mod readers;
 
 use safeprof_protocol::broker::Progress;
 
+pub use self::program::Findings;
 use crate::broker::Broker;
 use crate::event::{Cause, Sample, SampleHead};
 use crate::heartbeat;
 use crate::limits::Limits;
 use crate::modules::{Module, ModuleId};
 use crate::output::Tables;
-use crate::unwind::{Registers, Step};
+use crate::unwind::{Registers, StackCopy, Step};
 use crate::walk_context::WalkContext;
 
 /// The constructor of every runtime. If several would claim an address, the first gets it.
-const ALL: &[Start] = &[go::start, jit::start, python::start];
+const ALL: &[Start] = &[go::start, python::start, hotspot::start, jit::start];
 pub const COUNT: usize = ALL.len();
 
 type Start = fn(Limits) -> Box<dyn Runtime>;
@@ -36,17 +39,18 @@ const MAX_LAG_WHEN_BLOCKED_NS: u64 = 1_000_000_000;
 ///
 /// The unwinder walks each sample's native stack from the innermost frame outwards. It calls
 /// `claim` for each new code address, `visit` for each frame at a claimed address, `other_stack` if
-/// it cannot unwind such a frame, and `rewrite` when the walk is done.
+/// it cannot unwind such a frame, `visit_generated` for each frame in code without a file, and
+/// `rewrite` when the walk is done.
 ///
 /// To add a runtime:
 ///
 /// 1. Create a module in this directory with a `start` function, and add that to [`ALL`].
 /// 2. Implement `claim` to recognize the runtime's code, and `forget`. Keep the state of each
-///    process in a [`per_process::PerProcess`], which is bounded.
-/// 3. Produce the frames. If each function has a native frame, name it in `visit`, as `jit` does.
+///    process in a [`readers::Readers`] or a [`per_process::PerProcess`], which are bounded.
+/// 3. Produce the frames. If each function has a native frame, name it, as `hotspot` does.
 ///    If the frames are in the interpreter's own data, splice them in with `rewrite`, as `python`
 ///    does. If they are on a second stack, return that from `other_stack`, as `go` does.
-/// 4. If it reads the process's memory, implement `reads_memory`, check [`is_fresh`] before each
+/// 4. If it reads the process's memory, implement `last_read_ns`, check [`is_fresh`] before each
 ///    read, and give the runtime a signature in `safeprof_protocol::runtime`. The front end opens
 ///    `/proc/PID/mem` only when it is shown that signature. Its `explanations::runtimes` then says
 ///    why frames are missing.
@@ -57,7 +61,9 @@ const MAX_LAG_WHEN_BLOCKED_NS: u64 = 1_000_000_000;
 pub trait Runtime {
     /// Returns a tag if the code at an address belongs to this runtime. The answer is cached for
     /// the module and offset, across processes, and the tag comes back in each [`Frame`] there.
-    fn claim(&mut self, code: &mut Code) -> Option<Tag>;
+    fn claim(&mut self, _: &mut Code) -> Option<Tag> {
+        None
+    }
 
     /// Appends the frame ids for one claimed native frame, innermost first, and returns the step to
     /// its caller. So a runtime can rename a frame, add inlined methods, or unwind its own frame
@@ -65,6 +71,16 @@ pub trait Runtime {
     fn visit(&mut self, frame: &Frame, frames: &mut Vec<u32>, _: &mut WalkContext) -> Step {
         frames.push(frame.id);
         frame.step
+    }
+
+    /// Like `visit`, for code that has no file. `None` leaves the frame to the next runtime.
+    fn visit_generated(
+        &mut self,
+        _: &Frame,
+        _: &mut Vec<u32>,
+        _: &mut WalkContext,
+    ) -> Option<Step> {
+        None
     }
 
     /// Returns another stack on which to continue, after the step from a claimed frame has failed.
@@ -82,22 +98,14 @@ pub trait Runtime {
     /// Called once sampling has ended, to record names that became known after their samples.
     fn finish(&mut self, _: &mut Broker, _: &mut Tables) {}
 
-    /// Whether this runtime has read a process's memory. From then on, the processing thread is
-    /// woken for every sample, so that the memory is read before it changes.
-    fn reads_memory(&self) -> bool {
-        false
+    /// The time of the last sample for which it read a process's memory. For a while after that, the
+    /// processing thread is woken for every sample, so that the memory is read before it changes.
+    fn last_read_ns(&self) -> u64 {
+        0
     }
 
     /// Adds this runtime's sample counts to a progress report.
     fn add_counts(&self, _: &mut Progress) {}
-}
-
-/// What the runtimes have searched a file for. It stays with the file, since an agent starts the
-/// runtimes anew for each segment.
-#[derive(Default)]
-pub struct Findings {
-    go_signature: OnceCell<Option<u64>>,
-    python: OnceCell<Option<python::PythonSymbols>>,
 }
 
 /// A value of the runtime's choice, which it attaches to the code that it claims.
@@ -127,11 +135,17 @@ pub struct Frame<'a> {
     pub step: Step,
     /// `None` once the walk has gone beyond the stack copy.
     pub registers: Option<&'a Registers>,
+    pub stack: StackCopy<'a>,
     /// The module and the start address of the function that this frame has called.
     pub callee: Option<(ModuleId, u64)>,
 }
 
 impl Frame<'_> {
+    /// Whether a sample or a signal has stopped the code here, at any instruction and not in a call.
+    pub fn is_interrupted(&self) -> bool {
+        self.registers.is_some_and(|registers| registers.pc() == self.address)
+    }
+
     /// What to add to an ELF virtual address of its module to get the address in the process.
     pub fn bias(&self) -> u64 {
         self.address.wrapping_sub(self.module_address)
@@ -166,7 +180,8 @@ pub struct Native {
 /// The runtime that claimed a code address, and its tag.
 #[derive(Clone, Copy)]
 pub struct Claim {
-    runtime: u8,
+    /// `None` for generated code, whose runtime depends on the process.
+    runtime: Option<u8>,
     pub tag: Tag,
 }
 
@@ -179,12 +194,31 @@ impl Runtimes {
     }
 
     pub fn claim(&mut self, mut code: Code) -> Option<Claim> {
-        let mut numbered = (0..).zip(&mut self.0);
+        if code.module_id == ModuleId::ANONYMOUS {
+            return Some(Claim { runtime: None, tag: 0 });
+        }
+        let mut numbered = (0..).map(Some).zip(&mut self.0);
         numbered.find_map(|(runtime, it)| Some(Claim { runtime, tag: it.claim(&mut code)? }))
     }
 
+    pub fn visit(
+        &mut self,
+        claim: Claim,
+        frame: &Frame,
+        frames: &mut Vec<u32>,
+        context: &mut WalkContext,
+    ) -> Step {
+        match self.owner_of(claim) {
+            Some(runtime) => runtime.visit(frame, frames, context),
+            None => self
+                .each()
+                .find_map(|it| it.visit_generated(frame, frames, context))
+                .unwrap_or(frame.step),
+        }
+    }
+
     pub fn owner_of(&mut self, claim: Claim) -> Option<&mut Box<dyn Runtime>> {
-        self.0.get_mut(usize::from(claim.runtime))
+        self.0.get_mut(usize::from(claim.runtime?))
     }
 
     pub fn each(&mut self) -> impl Iterator<Item = &mut Box<dyn Runtime>> {

@@ -117,9 +117,7 @@ impl Stacks {
             }
 
             let sp = cursor.registers().map(Registers::sp);
-            let Some((claim, runtime)) =
-                site.claim.and_then(|claim| Some((claim, self.runtimes.owner_of(claim)?)))
-            else {
+            let Some(claim) = site.claim else {
                 self.frames.push(site.frame);
                 self.natives.push(Native { sp, frames: 1 });
                 let mut code = Callee { module, site, head, scratch, context };
@@ -141,16 +139,18 @@ impl Stacks {
                 id: site.frame,
                 step: site.step,
                 registers: registers.as_ref(),
+                stack: cursor.stack(),
                 callee,
             };
-            let step = runtime.visit(&frame, &mut self.frames, context);
+            let step = self.runtimes.visit(claim, &frame, &mut self.frames, context);
             self.natives
                 .push(Native { sp, frames: self.frames.len().saturating_sub(frames_before) });
             match cursor.advance(&step, &mut Callee { module, site, head, scratch, context }) {
                 Ok(()) => callee = site.function_start.map(|start| (module, start)),
                 Err(Ending::Complete) => return Ending::Complete,
                 Err(ending) => {
-                    let (stack, from) = (runtime.other_stack(&frame, context), (module, *site));
+                    let (runtime, from) = (self.runtimes.owner_of(claim), (module, *site));
+                    let stack = runtime.and_then(|it| it.other_stack(&frame, context));
                     return stack.map_or(ending, |it| self.walk_late(&it, from, sample, context));
                 }
             }

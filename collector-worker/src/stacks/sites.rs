@@ -1,7 +1,7 @@
 //! The cache of code addresses, so that each is symbolized and given its unwind step only once.
 
 use rustc_hash::FxHashMap;
-use safeprof_recording::records::{Frame, FrameKind, Line, Source};
+use safeprof_recording::records::{Frame, FrameKind};
 
 use crate::limits::Limits;
 use crate::modules::{Mapping, ModuleId, SourceFrame};
@@ -113,12 +113,8 @@ impl Sites {
             from_image: module.image().is_some(),
             claim: runtimes.claim(Code { module_id: key.module, module, function, step }),
         };
-        if let Some(&(ref file, line, start_line)) =
-            description.as_ref().and_then(|it| it.place.as_ref())
-        {
-            let lines =
-                vec![Line { file: tables.string(file), line, start_line, ..Line::default() }];
-            tables.source(Source { frame: site.frame, lines });
+        if let Some(description) = description.as_ref().filter(|it| !it.levels.is_empty()) {
+            tables.add_levels(site.frame, &description.levels);
         }
         if description.is_some() && site.step != Step::SignalReturn {
             let has_room = self.source_frames_left > 0;

@@ -18,8 +18,8 @@ impl AddressSpace {
         self.0.get(index).filter(|mapping| mapping.start <= address)
     }
 
-    pub fn modules(&self) -> impl Iterator<Item = ModuleId> {
-        self.0.iter().map(|mapping| mapping.module)
+    pub fn mappings(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.iter()
     }
 
     /// Whether `new` overlaps the code of a different, file-backed module.

@@ -41,8 +41,14 @@ pub enum Step {
     AfterClone,
     /// The entry function of a program, a thread or a fiber, which has no caller.
     Outermost,
+    /// A runtime has found the caller. Its other registers are unknown.
+    To {
+        pc: u64,
+        sp: u64,
+        fp: u64,
+    },
     /// The caller cannot be found.
-    DeadEnd,
+    End(Ending),
 }
 
 /// The way in which a stack walk ended: at the outermost frame, at the end of the stack copy, or by
@@ -111,6 +117,10 @@ impl<'a> Cursor<'a> {
         self.in_chain.is_none().then_some(&self.registers)
     }
 
+    pub fn stack(&self) -> StackCopy<'a> {
+        self.stack
+    }
+
     /// Moves to the caller. After an error the frame pointer is still this frame's.
     #[inline]
     pub fn advance(&mut self, step: &Step, code: &mut impl Code) -> Result<(), Ending> {
@@ -174,7 +184,11 @@ impl<'a> Cursor<'a> {
             Step::AfterClone if self.registers.result() == 0 => return Err(Ending::Complete),
             Step::AfterClone => Rule::frameless(word).apply(&mut self.registers, &self.stack)?,
             Step::Outermost => return Err(Ending::Complete),
-            Step::DeadEnd => return Err(Ending::Failed),
+            &Step::To { pc, sp, fp } => {
+                self.registers = Registers::only(pc, sp);
+                self.registers.set_fp(fp);
+            }
+            &Step::End(ending) => return Err(ending),
         }
         // Stacks grow down, so requiring `sp` to rise makes every walk end. The exceptions: a
         // signal handler may have its own stack, and an interrupted function may have used none.

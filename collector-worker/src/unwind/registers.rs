@@ -65,7 +65,8 @@ impl Registers {
         self.get(0)
     }
 
-    pub(super) fn get(&self, register: u8) -> u64 {
+    /// A register by its DWARF number.
+    pub fn get(&self, register: u8) -> u64 {
         self.0.get(usize::from(register)).copied().unwrap_or(Self::UNKNOWN)
     }
 

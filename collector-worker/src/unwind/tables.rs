@@ -129,9 +129,11 @@ impl UnwindTables {
         let step = match entry.unwind_info_for_address(section, &self.bases, scratch, address) {
             _ if entry.is_signal_trampoline() && self.word == Word::Bits64 => Step::SignalReturn,
             Ok(row) if row.register(returns_by) == Some(RegisterRule::Undefined) => Step::Outermost,
-            Ok(row) if arch::CALL_PUSHES && row.register(returns_by).is_none() => Step::DeadEnd,
+            Ok(row) if arch::CALL_PUSHES && row.register(returns_by).is_none() => {
+                Step::End(Ending::Failed)
+            }
             Ok(row) => Rule::of_row(row, self.word).map_or(Step::Expression, Step::Rule),
-            Err(_) => Step::DeadEnd,
+            Err(_) => Step::End(Ending::Failed),
         };
         Some((entry.initial_address()..entry.end_address(), step))
     }

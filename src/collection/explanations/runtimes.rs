@@ -28,46 +28,78 @@ pub fn is_read_from_memory(command: &[OsString], target: &Target) -> bool {
         .is_some_and(Runtime::is_read_from_memory)
 }
 
-/// Explains why a runtime's frames are missing. `None` for a JVM that writes its map at exit.
+/// Explains why a runtime's frames are missing. `None` for a JVM that writes its map at exit, and
+/// for Go, whose stacks are then marked as cut.
 pub fn explain(pid: TaskId, runtime: Runtime, obstacle: Obstacle) -> Option<Diagnostic> {
-    match (runtime, obstacle) {
-        (Runtime::Python, Obstacle::MemoryUnreadable(why)) => Some(unreadable_python(pid, why)),
-        (Runtime::Python, Obstacle::UnknownVersion(version)) => Some(unknown_python(pid, version)),
-        (Runtime::Node, _) => Some(
-            unnamed(pid)
-                .fix("start it as: node --perf-basic-prof --interpreted-frames-native-stack"),
-        ),
-        (Runtime::Java, _) => java_without_map(pid),
-        (Runtime::Python, Obstacle::NoMap) | (Runtime::Go, _) => Some(unnamed(pid)),
+    let native_only = |language| {
+        let is_python = runtime == Runtime::Python;
+        let code = if is_python { Code::PythonUnreadable } else { Code::RuntimeUnreadable };
+        let message = format!("{} has native stacks, without {language}'s frames", name_of(pid));
+        Diagnostic::new(code, message)
+    };
+    match obstacle {
+        Obstacle::NoMap => without_map(pid, runtime),
+        Obstacle::MemoryUnreadable(why) => {
+            Some(native_only(support(runtime)?.0).cause(unreadable(why)))
+        }
+        Obstacle::UnknownVersion(version) => {
+            let (language, versions) = support(runtime)?;
+            let cause = format!("it {}, and safeprof reads {versions}", which(runtime, version));
+            let fix = match runtime {
+                Runtime::Python => {
+                    "run it with one of those; from 3.12 on, python -X perf also gives names"
+                }
+                _ => "run it with one of those",
+            };
+            Some(native_only(language).cause(cause).fix(fix))
+        }
     }
 }
 
-fn unreadable_python(pid: TaskId, why: Unavailable) -> Diagnostic {
+/// The language of a runtime, and the versions that are read.
+fn support(runtime: Runtime) -> Option<(&'static str, &'static str)> {
+    Some(match runtime {
+        Runtime::Python => ("Python", "CPython 3.8 to 3.14"),
+        Runtime::Java => ("Java", "HotSpot 11, 17, 21 and 25 on x86-64"),
+        Runtime::Node => ("JavaScript", "Node 20, 22, 24 and 26 on x86-64"),
+        Runtime::Ruby => ("Ruby", "Ruby 3.1 to 4.0"),
+        Runtime::Php => ("PHP", "PHP 8.1 to 8.5 without thread safety"),
+        Runtime::Go | Runtime::DotNet => return None,
+    })
+}
+
+fn which(runtime: Runtime, version: Option<(u8, u8)>) -> String {
+    match (runtime, version) {
+        (Runtime::Python, None) => "is Python 2, or does not tell its version".into(),
+        (Runtime::Python, Some((3, minor @ 8..=14))) => {
+            format!("is a pre-release or an unusual build of 3.{minor}")
+        }
+        (Runtime::Java, None) => "is version 8 or older, or does not tell its version".into(),
+        (Runtime::Java, Some((major, _))) => format!("is version {major}"),
+        (Runtime::Node, Some((major, minor))) => format!("has V8 {major}.{minor}"),
+        (_, Some((major, minor))) => format!("is version {major}.{minor}"),
+        (_, None) => "does not tell its version".into(),
+    }
+}
+
+fn unreadable(why: Unavailable) -> String {
     let scope: u32 = procfs::read_value("/proc/sys/kernel/yama/ptrace_scope").unwrap_or(0);
-    native_only(pid).cause(match why {
+    match why {
         Unavailable::Denied if scope > 0 => {
             format!("kernel.yama.ptrace_scope is {scope}, which keeps you from reading its memory")
         }
         why => format!("its memory cannot be opened: {why}"),
-    })
+    }
 }
 
-fn unknown_python(pid: TaskId, version: Option<(u8, u8)>) -> Diagnostic {
-    let which = match version {
-        None => "Python 2, or does not tell its version".into(),
-        Some((3, minor @ 8..=14)) => format!("a pre-release or an unusual build of 3.{minor}"),
-        Some((major, minor)) => format!("version {major}.{minor}"),
+fn without_map(pid: TaskId, runtime: Runtime) -> Option<Diagnostic> {
+    let fix = match runtime {
+        Runtime::Java => return java_without_map(pid),
+        Runtime::Node => "start it as: node --perf-basic-prof --interpreted-frames-native-stack",
+        Runtime::DotNet => "start it with DOTNET_PerfMapEnabled=1 in its environment",
+        _ => return Some(unnamed(pid)),
     };
-    native_only(pid)
-        .cause(format!("it is {which}, and safeprof reads CPython 3.8 to 3.14"))
-        .fix("run it with one of those; from 3.12 on, python -X perf also gives names")
-}
-
-fn native_only(pid: TaskId) -> Diagnostic {
-    Diagnostic::new(
-        Code::PythonUnreadable,
-        format!("{} has native stacks, without Python's frames", name_of(pid)),
-    )
+    Some(unnamed(pid).fix(fix))
 }
 
 fn unnamed(pid: TaskId) -> Diagnostic {

@@ -251,9 +251,7 @@ impl Collection<'_> {
         let health = worker.check(length, !self.sampler.is_any(State::Open));
         let health =
             self.sampler.finish_closing_rings(worker).map_or_else(Health::Lost, |()| health);
-        if worker.is_eager {
-            self.sampler.let_samples_wake_the_worker();
-        }
+        self.sampler.let_samples_wake_the_worker(worker.is_eager);
         if health == Health::Stalled && !state.worker_stalled {
             self.front_end.warn(Fault::WorkerStalled);
         }

@@ -76,9 +76,7 @@ impl<'a> Sampler<'a> {
         let probes = grant.analyses.has(Analysis::Calls).then(|| Probes::claim(opener));
         let mut probes = probes.transpose().during(Step::SetProbe)?;
         let mut setup = Setup::calibrate(opener, &grant, probes.as_mut())?;
-        if grant.eager_worker {
-            setup.let_samples_wake_the_worker();
-        }
+        setup.let_samples_wake_the_worker(grant.eager_worker);
 
         let Choice { kind, obstacle, methods } =
             choice::choose(opener, &grant, &setup, cgroup.as_ref())?;
@@ -222,12 +220,11 @@ impl<'a> Sampler<'a> {
         self.after_opening()
     }
 
-    /// Wakes the worker on every sample, so that it can read interpreter frames before they change.
-    pub fn let_samples_wake_the_worker(&mut self) {
-        if !self.shared.setup.sampling.wakes_worker {
-            self.shared.setup.let_samples_wake_the_worker();
-            self.must_reopen = true;
-        }
+    /// Wakes the worker on every sample while it is eager, so that it can read interpreter frames
+    /// before they change.
+    pub fn let_samples_wake_the_worker(&mut self, is_eager: bool) {
+        let Shared { setup, grant, .. } = &mut self.shared;
+        self.must_reopen |= setup.let_samples_wake_the_worker(is_eager || grant.eager_worker);
     }
 
     /// Lowers the rate until the period alone keeps the budget, since real-time tasks can keep the

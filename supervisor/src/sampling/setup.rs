@@ -14,6 +14,8 @@ pub struct Setup {
     pub sampling: Sampling,
     pub event_set: EventSet,
     pub costs: UnitCosts,
+    /// The same without wake-ups.
+    calibrated: UnitCosts,
     pub conditions: Conditions,
     /// The method `cpu` samples CPU time, so task and cgroup events need not.
     pub has_clocks: bool,
@@ -40,7 +42,7 @@ impl Setup {
         let tells_cgroups = grant.segments.is_some_and(|segments| segments.tells_cgroups);
         let clock = Sampling { samples_cpu, tells_cgroups, rates, ..clock };
         let (sampling, costs) = perf::choose_source(opener, grant, (&event_set, clock), probes)?;
-        Ok(Self { sampling, event_set, costs, conditions, has_clocks: false })
+        Ok(Self { sampling, event_set, costs, calibrated: costs, conditions, has_clocks: false })
     }
 
     /// Recomputes the rates. Returns whether they changed, in which case open events must be
@@ -64,10 +66,11 @@ impl Setup {
         self.conditions.burst_factor > 1
     }
 
-    /// Makes every sample wake the worker. This affects only events that are opened afterwards.
-    pub fn let_samples_wake_the_worker(&mut self) {
-        self.sampling.wakes_worker = true;
-        self.costs = self.costs.with_wake_ups();
+    /// Sets whether every sample wakes the worker. Returns whether that has changed, in which case
+    /// open events must be reopened.
+    pub fn let_samples_wake_the_worker(&mut self, wakes: bool) -> bool {
+        self.costs = if wakes { self.calibrated.with_wake_ups() } else { self.calibrated };
+        std::mem::replace(&mut self.sampling.wakes_worker, wakes) != wakes
     }
 
     /// The sampling configuration for the methods `task` and `cgroup`.

@@ -4,14 +4,12 @@
 //! Go frames. They are read from the process just after the sample, and are used only if they still
 //! call the same C function.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
 use rustc_hash::FxHashMap;
-use safeprof_protocol::broker::{Query, Unavailable};
-use safeprof_protocol::{TaskId, runtime};
+use safeprof_protocol::runtime;
 
-use super::per_process::PerProcess;
+use super::memory::Memory;
+use super::program::Program;
+use super::readers::Readers;
 use super::{Code, Frame, LateStack, Runtime, Tag, has_whole_copy, is_fresh};
 use crate::broker::Broker;
 use crate::limits::Limits;
@@ -26,36 +24,32 @@ const STACK_BYTES: usize = 16 << 10;
 
 /// The cgo support, with the open memory of each Go process that has been sampled in C code.
 struct Go {
-    /// The ELF virtual address of the signature in each program.
-    signatures: FxHashMap<ModuleId, u64>,
-    /// `/proc/PID/mem`, or `None` if it cannot be opened.
-    memories: PerProcess<Option<File>>,
-    reads_memory: bool,
+    programs: FxHashMap<ModuleId, Program>,
+    memories: Readers<Memory>,
 }
 
 pub fn start(limits: Limits) -> Box<dyn Runtime> {
     Box::new(Go {
-        signatures: FxHashMap::default(),
-        memories: PerProcess::new(limits),
-        reads_memory: false,
+        programs: FxHashMap::default(),
+        memories: Readers::new(runtime::Runtime::Go, limits),
     })
 }
 
 impl Runtime for Go {
     fn claim(&mut self, code: &mut Code) -> Option<Tag> {
         let image = code.module.image().filter(|_| code.step == Step::Switch { calls_c: true })?;
-        let find = || image.file.find_constant(&runtime::Runtime::Go.signature()?);
-        self.signatures.insert(code.module_id, (*image.findings.go_signature.get_or_init(find))?);
+        let program = image.findings.program(&image.file, runtime::Runtime::Go)?;
+        self.programs.insert(code.module_id, program);
         Some(0)
     }
 
     fn other_stack(&mut self, frame: &Frame, context: &mut WalkContext) -> Option<LateStack> {
         let Frame { sample, registers, callee, .. } = *frame;
         let start = registers.filter(|_| has_whole_copy(sample))?.fp();
-        let memory = self.memory(frame, context.broker).filter(|_| is_fresh(&sample.head))?;
-        let mut bytes = vec![0; STACK_BYTES];
-        let length = memory.read_at(&mut bytes, start).ok()?;
-        bytes.truncate(length);
+        let program = self.programs.get(&frame.module)?.loaded_with(frame.bias());
+        self.memories.open(&sample.head, &program, context, |memory, _, _| Ok(memory));
+        let memory = self.memories.of_sample(&sample.head).filter(|_| is_fresh(&sample.head))?;
+        let bytes = memory.snapshot(start, STACK_BYTES)?;
         // The first argument of `asmcgocall`, the C function, follows its frame record.
         let called =
             StackCopy::new(start, &bytes, Word::Bits64).read(start.wrapping_add(16)).ok()?;
@@ -63,29 +57,11 @@ impl Runtime for Go {
     }
 
     fn forget(&mut self, pid: u32, _: &mut Broker, _: &mut Tables) {
-        self.memories.remove(pid);
+        self.memories.forget(pid);
     }
 
-    fn reads_memory(&self) -> bool {
-        self.reads_memory
-    }
-}
-
-impl Go {
-    fn memory(&mut self, frame: &Frame, broker: &mut Broker) -> Option<&File> {
-        let head = &frame.sample.head;
-        if !self.memories.contains(head.task.pid) {
-            let signature = self.signatures.get(&frame.module)?.wrapping_add(frame.bias());
-            let (pid, runtime) = (TaskId::new(head.task.pid)?, runtime::Runtime::Go);
-            let memory = match broker.ask(Query::Memory { pid, runtime, signature }) {
-                // A temporary failure, so try again at the next sample.
-                Err(Unavailable::TimedOut | Unavailable::NoDescriptors) => return None,
-                memory => memory.ok(),
-            };
-            self.reads_memory |= memory.is_some();
-            self.memories.insert(head.task.pid, memory);
-        }
-        self.memories.of_sample(head)?.as_ref()
+    fn last_read_ns(&self) -> u64 {
+        self.memories.last_read_ns
     }
 }
 

@@ -8,10 +8,9 @@ use safeprof_protocol::TaskId;
 
 use self::process::Jit;
 use super::per_process::PerProcess;
-use super::{Code, Frame, Runtime, Tag};
+use super::{Frame, Runtime};
 use crate::broker::Broker;
 use crate::limits::Limits;
-use crate::modules::ModuleId;
 use crate::output::Tables;
 use crate::unwind::Step;
 use crate::walk_context::WalkContext;
@@ -27,14 +26,15 @@ pub fn start(limits: Limits) -> Box<dyn Runtime> {
 }
 
 impl Runtime for Jits {
-    fn claim(&mut self, code: &mut Code) -> Option<Tag> {
-        (code.module_id == ModuleId::ANONYMOUS).then_some(0)
-    }
-
     /// Unwinds by frame pointer, which JIT compilers keep for profilers.
-    fn visit(&mut self, frame: &Frame, frames: &mut Vec<u32>, context: &mut WalkContext) -> Step {
+    fn visit_generated(
+        &mut self,
+        frame: &Frame,
+        frames: &mut Vec<u32>,
+        context: &mut WalkContext,
+    ) -> Option<Step> {
         frames.push(self.named(frame, context).unwrap_or(frame.id));
-        Step::FramePointer
+        Some(Step::FramePointer)
     }
 
     fn forget(&mut self, pid: u32, broker: &mut Broker, tables: &mut Tables) {

@@ -29,8 +29,6 @@ pub struct Jit {
     /// Samples before this time do not need the file to be read again.
     next_read_ns: u64,
     table: Table,
-    /// The id of the module `[jit]` in the recording.
-    module: Option<u32>,
     misses: u32,
 }
 
@@ -51,7 +49,7 @@ struct Symbol {
 impl Jit {
     pub fn new(pid: TaskId, limits: Limits) -> Self {
         let table = Table { by_start: BTreeMap::new(), unnamed: BTreeMap::new(), limits };
-        Self { pid, runtime: None, file: None, next_read_ns: 0, table, module: None, misses: 0 }
+        Self { pid, runtime: None, file: None, next_read_ns: 0, table, misses: 0 }
     }
 
     pub fn frame(&mut self, address: u64, time_ns: u64, context: &mut WalkContext) -> Option<u32> {
@@ -73,9 +71,7 @@ impl Jit {
                 context.broker.report_problem(Problem::Runtime { pid, runtime, obstacle });
             }
         }
-        let module =
-            *self.module.get_or_insert_with(|| context.tables.module(b"[jit]", Vec::new()));
-        self.table.frame(address, module, context.tables)
+        self.table.frame(address, context.tables.generated_module(), context.tables)
     }
 
     /// Reads the rest of the file, to name the frames that had no symbol when they were sampled.
@@ -96,10 +92,10 @@ impl Jit {
     /// writer maps it into memory so that profilers can find it.
     fn search(&mut self, context: &mut WalkContext) {
         let (pid, mut dump) = (self.pid, None);
-        for id in context.process.space.modules() {
-            let Some(module) = context.modules.get(id) else { continue };
+        for mapping in context.process.space.mappings() {
+            let Some(module) = context.modules.get(mapping.module) else { continue };
             let name = module.base_name();
-            let compiler = Runtime::of_file(name).filter(|it| !it.is_read_from_memory());
+            let compiler = Runtime::of_file(name).filter(|it| it.can_write_map());
             self.runtime = compiler.or(self.runtime);
             if name.starts_with(b"jit-") && name.ends_with(b".dump") {
                 dump = Some(module.path.clone());

@@ -1,7 +1,7 @@
 //! Reads the fields and the basic objects of a CPython process.
 
 use super::layout::{Field, Layout};
-use super::memory::Memory;
+use crate::runtimes::memory::Memory;
 
 const MAX_CHARACTERS: u64 = 1024;
 const MAX_BYTES: u64 = 1 << 20;

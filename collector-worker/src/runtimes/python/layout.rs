@@ -5,8 +5,8 @@ use std::ops::Index;
 use safeprof_protocol::runtime::Obstacle;
 
 use super::builds::BUILDS;
-use super::memory::Memory;
-use super::symbols::{PythonSymbols, TAG_PREFIX};
+use super::symbols::TAG_PREFIX;
+use crate::runtimes::memory::Memory;
 
 /// From 3.13, `_PyRuntime` starts with `_Py_DebugOffsets`: this, the version, and whether the build
 /// is free-threaded.
@@ -88,11 +88,17 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn read(memory: &mut Memory, symbols: &PythonSymbols) -> Result<Self, Obstacle> {
-        let published = symbols.runtime.filter(|&it| memory.array(it, 0) == Some(COOKIE));
-        let version = match published.map(|it| it.wrapping_add(8)).or(symbols.version) {
+    /// The addresses are those of `_PyRuntime`, `Py_Version` and the cache tag.
+    pub fn read(
+        memory: &mut Memory,
+        runtime: Option<u64>,
+        version: Option<u64>,
+        tag: Option<u64>,
+    ) -> Result<Self, Obstacle> {
+        let published = runtime.filter(|&it| memory.array(it, 0) == Some(COOKIE));
+        let version = match published.map(|it| it.wrapping_add(8)).or(version) {
             Some(address) => memory.word(address, 0).map(|it| (it as u32).to_be_bytes()),
-            None => symbols.tag.and_then(|it| version_in_tag(memory, it)),
+            None => tag.and_then(|it| version_in_tag(memory, it)),
         };
         let [major, minor, _, level] = version.ok_or(Obstacle::UnknownVersion(None))?;
         let is_free_threaded = published.is_some_and(|it| memory.word(it, 16) != Some(0));

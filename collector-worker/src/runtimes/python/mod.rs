@@ -9,20 +9,19 @@ mod frame_objects;
 mod heap;
 mod layout;
 mod lines;
-mod memory;
 mod merge;
 mod process;
 mod symbols;
 mod threads;
 
 use rustc_hash::FxHashMap;
-use safeprof_protocol::TaskId;
-use safeprof_protocol::broker::{Progress, Unavailable};
+use safeprof_protocol::broker::Progress;
+use safeprof_protocol::runtime;
 
 use self::merge::{Native, Role};
 use self::process::{Outcome, Python};
-pub use self::symbols::PythonSymbols;
-use super::per_process::PerProcess;
+use self::symbols::PythonSymbols;
+use super::readers::Readers;
 use super::{Code, Frame, Runtime, Tag, Walk, has_whole_copy};
 use crate::broker::Broker;
 use crate::event::Cause;
@@ -37,20 +36,18 @@ const MAX_FRAMES: usize = 2048;
 /// The CPython support, with the state of each Python process that has been sampled.
 struct Pythons {
     modules: FxHashMap<ModuleId, PythonSymbols>,
-    /// `None` for a process that cannot be read.
-    processes: PerProcess<Option<Python>>,
+    processes: Readers<Python>,
     visited: Visited,
     /// Only the counts of interpreted samples are used.
     progress: Progress,
-    reads_memory: bool,
     limits: Limits,
 }
 
 /// The interpreter frames that the current walk has visited, each with its depth.
 #[derive(Default)]
 struct Visited {
-    /// With the addresses in the process.
-    interpreter: Option<PythonSymbols>,
+    /// With its bias.
+    interpreter: Option<(ModuleId, u64)>,
     roles: Vec<(usize, Role)>,
     evaluators: Vec<(usize, Registers)>,
 }
@@ -58,10 +55,9 @@ struct Visited {
 pub fn start(limits: Limits) -> Box<dyn Runtime> {
     Box::new(Pythons {
         modules: FxHashMap::default(),
-        processes: PerProcess::new(limits),
+        processes: Readers::new(runtime::Runtime::Python, limits),
         visited: Visited::default(),
         progress: Progress::default(),
-        reads_memory: false,
         limits,
     })
 }
@@ -69,7 +65,7 @@ pub fn start(limits: Limits) -> Box<dyn Runtime> {
 impl Runtime for Pythons {
     fn claim(&mut self, code: &mut Code) -> Option<Tag> {
         let image = code.module.image()?;
-        let symbols = (*image.findings.python.get_or_init(|| PythonSymbols::find(&image.file)))?;
+        let symbols = PythonSymbols::find(&image.file, &mut image.findings)?;
         self.modules.insert(code.module_id, symbols);
         Some(Role::in_python(code.function) as Tag)
     }
@@ -84,8 +80,7 @@ impl Runtime for Pythons {
         // An outermost frame's address may have been adjusted to the start of its function, which
         // would give a wrong bias.
         if interpreter.is_none() && frame.step != Step::Outermost {
-            let symbols = self.modules.get(&frame.module);
-            *interpreter = symbols.map(|symbols| symbols.moved_by(frame.bias()));
+            *interpreter = Some((frame.module, frame.bias()));
         }
         frames.push(frame.id);
         frame.step
@@ -104,11 +99,11 @@ impl Runtime for Pythons {
     }
 
     fn forget(&mut self, pid: u32, _: &mut Broker, _: &mut Tables) {
-        self.processes.remove(pid);
+        self.processes.forget(pid);
     }
 
-    fn reads_memory(&self) -> bool {
-        self.reads_memory
+    fn last_read_ns(&self) -> u64 {
+        self.processes.last_read_ns
     }
 
     fn add_counts(&self, progress: &mut Progress) {
@@ -122,19 +117,15 @@ impl Pythons {
     /// Adds Python frames to a walk. `None` if the thread was not running Python.
     fn add_frames(&mut self, walk: Walk, context: &mut WalkContext) -> Option<Outcome> {
         let Walk { sample, frames, natives, is_whole } = walk;
-        let pid = TaskId::new(sample.head.task.pid).filter(|_| has_whole_copy(sample))?;
-        if let Some(interpreter) = self.visited.interpreter
-            && !self.processes.contains(pid.get())
-        {
-            let python = match Python::open(pid, interpreter, self.limits, context.broker) {
-                // A temporary failure, so try again at the next sample.
-                Err(Unavailable::TimedOut | Unavailable::NoDescriptors) => return None,
-                outcome => outcome.ok(),
-            };
-            self.reads_memory |= python.is_some();
-            self.processes.insert(pid.get(), python);
+        has_whole_copy(sample).then_some(())?;
+        if let Some((module, bias)) = self.visited.interpreter {
+            let (symbols, limits) = (self.modules.get(&module)?, self.limits);
+            let program = symbols.program.loaded_with(bias);
+            self.processes.open(&sample.head, &program, context, |memory, program, _| {
+                Python::open(memory, program, symbols, limits)
+            });
         }
-        let python = self.processes.of_sample(&sample.head)?.as_mut()?;
+        let python = self.processes.of_sample(&sample.head)?;
 
         let foreign =
             |it: &super::Native| Native { sp: it.sp, role: Role::Foreign, frames: it.frames };

@@ -1,8 +1,6 @@
 //! Adds the frames of one CPython process to its samples, without stopping it.
 
-use safeprof_protocol::TaskId;
-use safeprof_protocol::broker::{Problem, Query, Unavailable};
-use safeprof_protocol::runtime::{Obstacle, Runtime};
+use safeprof_protocol::runtime::Obstacle;
 
 use super::chain;
 use super::code::Codes;
@@ -10,14 +8,14 @@ use super::evidence::Evidence;
 use super::frame_objects::FrameObjects;
 use super::heap::Heap;
 use super::layout::Layout;
-use super::memory::Memory;
 use super::merge::{Group, Walk};
 use super::symbols::PythonSymbols;
 use super::threads::Threads;
-use crate::broker::Broker;
 use crate::event::{Cause, SampleHead};
 use crate::limits::Limits;
 use crate::runtimes::is_fresh;
+use crate::runtimes::memory::Memory;
+use crate::runtimes::program::Program;
 use crate::walk_context::WalkContext;
 
 /// The result of adding Python frames to a sample.
@@ -45,34 +43,17 @@ enum Finder {
 }
 
 impl Python {
-    /// Opens the process's memory and detects its version. A lasting failure is reported to the
-    /// front end.
     pub fn open(
-        pid: TaskId,
-        symbols: PythonSymbols,
+        mut memory: Memory,
+        program: &Program,
+        symbols: &PythonSymbols,
         limits: Limits,
-        broker: &mut Broker,
-    ) -> Result<Self, Unavailable> {
-        use Unavailable::{Gone, NoDescriptors, TimedOut};
-        let (runtime, signature) = (Runtime::Python, symbols.signature);
-        let problem = |obstacle| Problem::Runtime { pid, runtime, obstacle };
-        let file = broker.ask(Query::Memory { pid, runtime, signature }).inspect_err(|&why| {
-            if !matches!(why, Gone | TimedOut | NoDescriptors) {
-                broker.report_problem(problem(Obstacle::MemoryUnreadable(why)));
-            }
-        })?;
-        let mut memory = Memory::new(file);
-        let layout = Layout::read(&mut memory, &symbols).map_err(|obstacle| {
-            memory.forget();
-            // A process that has just ended has no version either.
-            if memory.bytes(signature, 0, 1).is_some() {
-                broker.report_problem(problem(obstacle));
-            }
-            Unavailable::Malformed
-        })?;
+    ) -> Result<Self, Obstacle> {
+        let [runtime, tag] = [symbols.runtime, symbols.tag].map(|it| Some(program.moved(it?)));
+        let layout = Layout::read(&mut memory, runtime, program.address("Py_Version"), tag)?;
         let finder = match layout.has_frame_objects() {
             true => Finder::InSample(FrameObjects::default()),
-            false => Finder::ByThread(Threads::new(symbols.runtime.unwrap_or(0))),
+            false => Finder::ByThread(Threads::new(runtime.unwrap_or(0))),
         };
         Ok(Self { heap: Heap::new(memory, layout), finder, codes: Codes::default(), limits })
     }

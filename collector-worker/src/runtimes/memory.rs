@@ -2,6 +2,9 @@
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
+use std::rc::Rc;
+
+use crate::c_string::until_nul_within;
 
 /// The unit of reading. A piece never crosses a page boundary, so it is readable whole or not at
 /// all.
@@ -10,14 +13,19 @@ const KEPT_PIECES: usize = 32;
 
 /// An open `/proc/PID/mem`, with a small cache that is cleared for each sample.
 pub struct Memory {
-    file: File,
+    file: Rc<File>,
     /// Frames are adjacent in memory, so one read gives a consistent snapshot of many.
     pieces: Vec<(u64, [u8; PIECE_BYTES])>,
 }
 
 impl Memory {
     pub fn new(file: File) -> Self {
-        Self { file, pieces: Vec::new() }
+        Self { file: Rc::new(file), pieces: Vec::new() }
+    }
+
+    /// The same memory, with a cache of its own.
+    pub fn share(&self) -> Self {
+        Self { file: self.file.clone(), pieces: Vec::new() }
     }
 
     pub fn forget(&mut self) {
@@ -28,6 +36,12 @@ impl Memory {
         self.array(base, offset).map(u64::from_ne_bytes)
     }
 
+    /// Reads an unsigned number of up to eight bytes, which must be aligned to its size.
+    pub fn number(&mut self, base: u64, offset: u64, bytes: u64) -> Option<u64> {
+        let bytes = self.rest_of_piece(base, offset)?.get(..bytes.min(8) as usize)?;
+        Some(bytes.iter().rfold(0, |sum, &byte| sum << 8 | u64::from(byte)))
+    }
+
     /// Reads a field, which must be aligned to its size.
     pub fn array<const N: usize>(&mut self, base: u64, offset: u64) -> Option<[u8; N]> {
         self.rest_of_piece(base, offset)?.first_chunk().copied()
@@ -36,9 +50,30 @@ impl Memory {
     pub fn bytes(&mut self, base: u64, offset: u64, length: usize) -> Option<Vec<u8>> {
         let mut bytes = Vec::with_capacity(length);
         while bytes.len() < length {
-            let piece = self.rest_of_piece(base, offset + bytes.len() as u64)?;
+            let piece = self.rest_of_piece(base, offset.checked_add(bytes.len() as u64)?)?;
             bytes.extend(piece.iter().take(length - bytes.len()));
         }
+        Some(bytes)
+    }
+
+    /// Reads text that ends in a NUL, and cuts it after `most` bytes.
+    pub fn c_string(&mut self, address: u64, most: usize) -> Option<String> {
+        let mut bytes = Vec::new();
+        loop {
+            let piece = self.rest_of_piece(address, bytes.len() as u64)?;
+            let text = until_nul_within(piece, most - bytes.len());
+            bytes.extend(text);
+            if text.len() < piece.len() {
+                return Some(String::from_utf8_lossy(&bytes).into());
+            }
+        }
+    }
+
+    /// Reads up to `length` bytes in one piece, without the cache.
+    pub fn snapshot(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let length = self.file.read_at(&mut bytes, address).ok()?;
+        bytes.truncate(length);
         Some(bytes)
     }
 
