@@ -9,6 +9,7 @@ mod per_process;
 mod program;
 mod python;
 mod readers;
+mod v8;
 
 use safeprof_protocol::broker::Progress;
 
@@ -23,7 +24,7 @@ use crate::unwind::{Registers, StackCopy, Step};
 use crate::walk_context::WalkContext;
 
 /// The constructor of every runtime. If several would claim an address, the first gets it.
-const ALL: &[Start] = &[go::start, python::start, hotspot::start, jit::start];
+const ALL: &[Start] = &[go::start, python::start, hotspot::start, v8::start, jit::start];
 pub const COUNT: usize = ALL.len();
 
 type Start = fn(Limits) -> Box<dyn Runtime>;

@@ -1,5 +1,6 @@
 //! Recognizes a runtime by the contents of a program or a library, whatever the file is called.
 
+use std::cmp::Reverse;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
@@ -11,7 +12,8 @@ use crate::modules::ModuleId;
 use crate::walk_context::WalkContext;
 
 /// How the names of the variables begin that lead to a runtime's state or describe its types.
-const PREFIXES: [&str; 5] = ["_PyRuntime", "PyCode_Type", "Py_Version", "gHotSpotVM", "v8dbg_"];
+const PREFIXES: [&str; 6] =
+    ["_PyRuntime", "PyCode_Type", "Py_Version", "gHotSpotVM", "v8dbg_", "_ZN2v88internal7Version"];
 const MAX_VARIABLES: usize = 4096;
 
 type Variables = FxHashMap<String, u64>;
@@ -77,7 +79,11 @@ impl Program {
         head: &SampleHead,
         WalkContext { process, modules, broker, .. }: &mut WalkContext,
     ) -> Option<Self> {
-        process.space.mappings().filter(|it| it.module != ModuleId::ANONYMOUS).find_map(|mapping| {
+        // V8 maps a small part of its file a second time, which would give a wrong bias.
+        let mut files =
+            Vec::from_iter(process.space.mappings().filter(|it| it.module != ModuleId::ANONYMOUS));
+        files.sort_unstable_by_key(|it| Reverse(it.end.saturating_sub(it.start)));
+        files.into_iter().find_map(|mapping| {
             if Runtime::of_file(modules.get(mapping.module)?.base_name()) == Some(runtime) {
                 modules.sampled(mapping.module, head.task.pid, head.time_ns, broker);
             }
@@ -95,6 +101,11 @@ impl Program {
 
     pub fn address(&self, variable: &str) -> Option<u64> {
         self.variables.get(variable).map(|&address| self.moved(address))
+    }
+
+    /// The whole name of a variable whose name starts like this.
+    pub fn variable_starting(&self, start: &str) -> Option<String> {
+        self.variables.keys().filter(|name| name.starts_with(start)).min().cloned()
     }
 
     pub fn signature(&self) -> u64 {

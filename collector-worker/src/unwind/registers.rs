@@ -55,6 +55,10 @@ impl Registers {
         self.get(arch::FP)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = u64> {
+        self.0.into_iter()
+    }
+
     /// The values of the callee-saved registers.
     pub fn callee_saved(&self) -> impl Iterator<Item = u64> + Clone {
         arch::CALLEE_SAVED.iter().map(|&register| self.get(register))

@@ -10,10 +10,11 @@ use super::jvm::BYTECODE_REGISTER;
 use super::prologue::{self, Built, CONTEXT_BYTES};
 use super::vm::Vm;
 use crate::runtimes::Frame;
-use crate::unwind::{Call, Ending, Registers, Step};
+use crate::unwind::{Call, Ending, Registers, Rule, Step, Word};
 
-/// How many registers a slow path or a stub may have pushed without saying so.
+/// How many registers a slow path may have pushed without saying so, and a stub without a frame.
 const MAX_PUSHED_WORDS: u64 = 48;
+const MAX_STUB_WORDS: u64 = 8;
 /// While a method is entered, `r13` has its caller's stack pointer, above the locals.
 const MAX_LOCALS_BYTES: u64 = 4096;
 /// And `rax` has the return address, while the locals are pushed.
@@ -81,14 +82,17 @@ impl Unwinder<'_> {
             return Err(Ending::TooDeep);
         }
         let record_bytes = self.registers.fp().wrapping_sub(self.registers.sp()).wrapping_add(16);
-        let sizes = [
-            self.frame.is_interrupted().then_some((8, false)),
-            (blob.frame_bytes > 0).then_some((blob.frame_bytes, true)),
-            // A stub without a frame pointer leaves that of a frame further up, which this skips.
-            (record_bytes <= 8 * MAX_PUSHED_WORDS).then_some((record_bytes, true)),
-        ];
-        let mut sizes = sizes.into_iter().flatten();
-        sizes.find_map(|(bytes, has_saved)| self.checked(bytes, has_saved)).ok_or(Ending::Failed)
+        let is_leaf = self.frame.is_interrupted();
+        let bare = is_leaf.then_some((8, false));
+        let stated = (blob.frame_bytes > 0).then_some((blob.frame_bytes, true));
+        let pushed = (2..=MAX_STUB_WORDS).map(|words| (8 * words, 8 * words == record_bytes));
+        // Last, since a stub without a frame pointer leaves that of a frame further up.
+        let record = (record_bytes <= 8 * MAX_PUSHED_WORDS).then_some((record_bytes, true));
+        let mut sizes =
+            bare.into_iter().chain(stated).chain(pushed.filter(|_| is_leaf)).chain(record);
+        let in_java = sizes.find_map(|(bytes, has_saved)| self.checked(bytes, has_saved));
+        // The JVM calls some stubs itself.
+        Ok(in_java.unwrap_or(Step::Guess(Rule::frameless(Word::Bits64))))
     }
 
     fn built(&mut self, blob: Shape) -> Option<Built> {

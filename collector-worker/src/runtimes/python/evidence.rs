@@ -5,6 +5,7 @@
 
 use super::code::{Bytecode, Codes};
 use super::heap::Heap;
+use super::slots::Slots;
 use crate::output::Tables;
 use crate::unwind::Registers;
 
@@ -25,6 +26,8 @@ pub struct Evidence<'a> {
     pub registers: &'a Registers,
     /// The bytes of its C stack frame.
     pub slots: &'a [u8],
+    /// Whether the sample has stopped the evaluator itself, so that all registers are its own.
+    pub is_innermost: bool,
 }
 
 impl Evidence<'_> {
@@ -32,15 +35,26 @@ impl Evidence<'_> {
         self.slots.as_chunks().0.iter().copied().map(u64::from_ne_bytes)
     }
 
+    /// The values that may be its bytecode pointer.
+    fn pointers(&self, slots: &Slots) -> Vec<u64> {
+        let mut values = match self.is_innermost {
+            true => self.registers.all().collect(),
+            false => Vec::from_iter(self.registers.callee_saved()),
+        };
+        values.extend(slots.live(self));
+        values
+    }
+
     /// The frames of an evaluator that has returned since: the function that it ran, after a marker
     /// for any callers that it ran as well.
     pub fn sampled_frames(
         &self,
         (heap, codes): (&mut Heap, &mut Codes),
+        slots: &Slots,
         tables: &mut Tables,
     ) -> Option<Vec<u32>> {
         let pointers =
-            self.registers.callee_saved().filter_map(|it| codes.instruction_at(heap, it));
+            self.pointers(slots).into_iter().filter_map(|it| codes.instruction_at(heap, it));
         let pointers: Vec<_> = pointers.filter(|&(_, instruction)| instruction > 0).collect();
         let &(code, instruction) = pointers.iter().max_by_key(|it| it.1)?;
         pointers.iter().all(|it| it.0 == code).then_some(())?;
@@ -52,27 +66,28 @@ impl Evidence<'_> {
         &self,
         late: &[LateFrame],
         (heap, codes): (&mut Heap, &mut Codes),
+        slots: &mut Slots,
         tables: &mut Tables,
     ) -> (Vec<u32>, bool) {
-        let slots = self.slot_words();
-        let holds =
-            |address| self.registers.callee_saved().chain(slots.clone()).any(|it| it == address);
+        let words = self.registers.callee_saved().chain(self.slot_words());
+        let holds = |address| words.clone().any(|it| it == address);
         let ids_from = |depth| late.iter().skip(depth).map(|frame: &LateFrame| frame.id);
+        let in_register = |it: &LateFrame| {
+            self.registers.callee_saved().any(|word| it.code.before(word).is_some())
+        };
+        if let Some(frame) = late.iter().find(|frame| holds(frame.address))
+            && !late.iter().any(in_register)
+        {
+            slots.vote(self, frame.code);
+        }
         // Another register may point at the start of the same bytecode, or of its caller's.
         let is_running = |code| late.iter().any(|it| it.code == code && holds(it.address));
         let rank = |&(code, instruction): &_| (instruction > 0 && is_running(code), instruction);
         let pointers =
-            self.registers.callee_saved().filter_map(|it| codes.instruction_at(heap, it));
+            self.pointers(slots).into_iter().filter_map(|it| codes.instruction_at(heap, it));
         let Some((code, instruction)) = pointers.max_by_key(rank) else {
-            // A stack slot may be stale, so it can confirm a frame but not replace one.
-            let runs = |frame: &LateFrame| {
-                holds(frame.address) && slots.clone().any(|it| frame.code.before(it).is_some())
-            };
-            return match late.iter().position(runs) {
-                Some(depth) => (ids_from(depth).collect(), true),
-                None if late.is_empty() => (Vec::new(), true),
-                None => ([tables.late_marker()].into_iter().chain(ids_from(0)).collect(), false),
-            };
+            let marker = (!late.is_empty()).then(|| tables.late_marker());
+            return (marker.into_iter().chain(ids_from(0)).collect(), late.is_empty());
         };
         let leaf = codes.frame(code, instruction, tables);
         let same = late.iter().position(|frame| frame.code == code && holds(frame.address));

@@ -157,7 +157,8 @@ impl<'a> Walk<'a> {
             usize::try_from(self.natives.get(index)?.sp?.checked_sub(self.natives.first()?.sp?)?)
                 .ok()
         };
-        Some(Evidence { registers, slots: self.stack.get(offset(index)?..offset(index + 1)?)? })
+        let slots = self.stack.get(offset(index)?..offset(index + 1)?)?;
+        Some(Evidence { registers, slots, is_innermost: index == 0 })
     }
 }
 

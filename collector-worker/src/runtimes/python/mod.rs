@@ -11,6 +11,7 @@ mod layout;
 mod lines;
 mod merge;
 mod process;
+mod slots;
 mod symbols;
 mod threads;
 

@@ -9,6 +9,7 @@ use super::frame_objects::FrameObjects;
 use super::heap::Heap;
 use super::layout::Layout;
 use super::merge::{Group, Walk};
+use super::slots::Slots;
 use super::symbols::PythonSymbols;
 use super::threads::Threads;
 use crate::event::{Cause, SampleHead};
@@ -33,6 +34,7 @@ pub struct Python {
     heap: Heap,
     finder: Finder,
     codes: Codes,
+    slots: Slots,
     limits: Limits,
 }
 
@@ -55,7 +57,13 @@ impl Python {
             true => Finder::InSample(FrameObjects::default()),
             false => Finder::ByThread(Threads::new(runtime.unwrap_or(0))),
         };
-        Ok(Self { heap: Heap::new(memory, layout), finder, codes: Codes::default(), limits })
+        Ok(Self {
+            heap: Heap::new(memory, layout),
+            finder,
+            codes: Codes::default(),
+            slots: Slots::default(),
+            limits,
+        })
     }
 
     /// Reads the thread's frames and merges them into `walk`. `None` if it was not running Python.
@@ -65,7 +73,7 @@ impl Python {
         walk: Walk,
         context: &mut WalkContext,
     ) -> Option<Outcome> {
-        let Self { heap, finder, codes, limits } = self;
+        let Self { heap, finder, codes, slots, limits } = self;
         let was_in_python = walk.has_evaluator();
         if limits.free_memory() == 0 || codes.is_large() {
             *codes = Codes::default();
@@ -89,11 +97,11 @@ impl Python {
             let (frames, is_confirmed) = match (group, evidence.filter(|_| is_by_thread)) {
                 // A blocked thread has not moved.
                 (Some(group), Some(evidence)) if head.cause != Cause::Switch => {
-                    evidence.correct(&group.frames, (heap, codes), context.tables)
+                    evidence.correct(&group.frames, (heap, codes), slots, context.tables)
                 }
                 (Some(group), _) => (group.frames.iter().map(|frame| frame.id).collect(), true),
                 (None, evidence) => {
-                    (evidence?.sampled_frames((heap, codes), context.tables)?, false)
+                    (evidence?.sampled_frames((heap, codes), slots, context.tables)?, false)
                 }
             };
             is_late |= !is_confirmed;
