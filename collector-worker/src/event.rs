@@ -183,8 +183,9 @@ pub struct Region {
 
 impl Region {
     pub fn is_anonymous(&self) -> bool {
-        // The kernel backs shared and huge anonymous memory with files of these names.
-        let names: [&[u8]; 3] = [b"/dev/zero", b"/anon_hugepage", b"/SYSV"];
+        // The kernel backs shared and huge anonymous memory with files of the first three names.
+        // .NET maps its compiled code twice through the last, so that none is writable where it runs.
+        let names: [&[u8]; 4] = [b"/dev/zero", b"/anon_hugepage", b"/SYSV", b"/memfd:doublemapper"];
         self.file.inode == 0 || names.iter().any(|name| self.path.starts_with(name))
     }
 }

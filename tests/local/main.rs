@@ -31,7 +31,6 @@ mod outputs;
 mod policy;
 mod postgres;
 mod pty;
-mod python;
 mod reports;
 mod runtimes;
 mod sharing;

@@ -71,17 +71,13 @@ final class Nested {
         sink = burn(now() + MILLISECOND);
     }
 
-    static void descend(int depth) {
-        if (depth > 0) {
-            descend(depth - 1);
-        } else {
-            outer(2);
-        }
-    }
-
     /** Nearly all of its time is in prologues and epilogues. */
     static int fibonacci(int number) {
         return number < 2 ? number : fibonacci(number - 1) + fibonacci(number - 2);
+    }
+
+    static void nap() throws InterruptedException {
+        Thread.sleep(1500);
     }
 
     static void hoard(List<byte[]> kept) {
@@ -147,11 +143,8 @@ final class Nested {
                     sink = fibonacci(24);
                 }
                 break;
-            case "deep":
-                descend(100);
-                break;
             case "nap":
-                Thread.sleep(1500);
+                nap();
                 break;
             case "grow":
                 hoard(new ArrayList<>());

@@ -11,7 +11,7 @@ func hot(value uint64) uint64 {
 	return value
 }
 
-//go:noinline
+// The compiler inlines this one.
 func middle(value uint64) uint64 {
 	return hot(value) + 1 // The line that tests look for.
 }

@@ -1,4 +1,5 @@
 // nested.js WORKLOAD [SECONDS]: JavaScript workloads with known answers.
+/* global Buffer, process, require */
 
 const fs = require("node:fs");
 const vm = require("node:vm");
@@ -62,6 +63,22 @@ function calls() {
   while (now() < 1500) state.sink = fibonacci(24);
 }
 
+/** @param {number} value */
+function scramble(value) {
+  return Math.sqrt(Math.sqrt(Math.sqrt(value + 2) + 3) / (value + 5)); // The hot line.
+}
+
+/** @param {number} value */
+function stir(value) {
+  return scramble(value) + 1;
+}
+
+function mix() {
+  for (let value = 1.5; now() < 1500; state.sink = value) {
+    for (let step = 0; step < 1e5; step++) value = stir(value);
+  }
+}
+
 function nap() {
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1500);
 }
@@ -102,5 +119,5 @@ function generate() {
 }
 
 /** @type {Record<string, (seconds: number) => unknown>} */
-const WORKLOADS = { split: outer, calls, nap, grow, generate };
+const WORKLOADS = { split: outer, calls, mix, nap, grow, generate };
 WORKLOADS[process.argv[2]](Number(process.argv[3]));

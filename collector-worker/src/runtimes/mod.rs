@@ -3,12 +3,15 @@
 
 mod go;
 mod hotspot;
+mod interpreter;
 mod jit;
 mod memory;
 mod per_process;
+mod php;
 mod program;
 mod python;
 mod readers;
+mod ruby;
 mod v8;
 
 use safeprof_protocol::broker::Progress;
@@ -24,7 +27,15 @@ use crate::unwind::{Registers, StackCopy, Step};
 use crate::walk_context::WalkContext;
 
 /// The constructor of every runtime. If several would claim an address, the first gets it.
-const ALL: &[Start] = &[go::start, python::start, hotspot::start, v8::start, jit::start];
+const ALL: &[Start] = &[
+    go::start,
+    python::start,
+    hotspot::start,
+    v8::start,
+    interpreter::start::<ruby::Ruby>,
+    interpreter::start::<php::Php>,
+    jit::start,
+];
 pub const COUNT: usize = ALL.len();
 
 type Start = fn(Limits) -> Box<dyn Runtime>;
@@ -174,6 +185,8 @@ pub struct Walk<'a> {
 pub struct Native {
     /// The stack pointer, or `None` beyond the stack copy.
     pub sp: Option<u64>,
+    /// The address of its function in the process.
+    pub function: Option<u64>,
     /// The number of entries in [`Walk::frames`] that it produced.
     pub frames: usize,
 }

@@ -6,15 +6,26 @@ use std::rc::Rc;
 use rustc_hash::FxHashMap;
 use safeprof_protocol::runtime::Runtime;
 
+use super::memory::Memory;
 use crate::elf::{Elf, each_variable};
 use crate::event::SampleHead;
 use crate::modules::ModuleId;
 use crate::walk_context::WalkContext;
 
 /// How the names of the variables begin that lead to a runtime's state or describe its types.
-const PREFIXES: [&str; 6] =
-    ["_PyRuntime", "PyCode_Type", "Py_Version", "gHotSpotVM", "v8dbg_", "_ZN2v88internal7Version"];
+const PREFIXES: [&str; 9] = [
+    "_PyRuntime",
+    "PyCode_Type",
+    "Py_Version",
+    "gHotSpotVM",
+    "v8dbg_",
+    "_ZN2v88internal7Version",
+    "ruby_version",
+    "executor_globals",
+    "zend_pass_function",
+];
 const MAX_VARIABLES: usize = 4096;
+const MAX_VERSION_BYTES: usize = 16;
 
 type Variables = FxHashMap<String, u64>;
 
@@ -31,6 +42,7 @@ pub struct Findings {
 pub struct Program {
     variables: Rc<Variables>,
     signature: u64,
+    version: Option<u64>,
     bias: u64,
 }
 
@@ -50,7 +62,12 @@ impl Findings {
     /// The file as a program of this runtime, if it has the signature.
     pub fn program(&mut self, file: &Elf, runtime: Runtime) -> Option<Program> {
         let signature = self.constant(file, &runtime.signature()?)?;
-        Some(Program { variables: self.variables(file)?.clone(), signature, bias: 0 })
+        Some(Program {
+            variables: self.variables(file)?.clone(),
+            signature,
+            version: None,
+            bias: 0,
+        })
     }
 
     /// A failure is not kept, since memory may have been short for a moment.
@@ -93,6 +110,18 @@ impl Program {
                 image.file.bias(mapping.start, mapping.start.wrapping_add(mapping.to_offset))?;
             Some(image.findings.program(&image.file, runtime)?.loaded_with(bias))
         })
+    }
+
+    /// Notes the ELF virtual address of a text such as `8.2.1`.
+    pub fn with_version_at(self, version: Option<u64>) -> Self {
+        Self { version, ..self }
+    }
+
+    /// The major and the minor version in that text.
+    pub fn version(&self, memory: &mut Memory) -> Option<(u8, u8)> {
+        let text = memory.c_string(self.moved(self.version?), MAX_VERSION_BYTES)?;
+        let mut numbers = text.split('.').map(|it| it.parse().ok());
+        numbers.next()?.zip(numbers.next()?)
     }
 
     pub fn loaded_with(&self, bias: u64) -> Self {

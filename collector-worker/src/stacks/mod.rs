@@ -117,9 +117,11 @@ impl Stacks {
             }
 
             let sp = cursor.registers().map(Registers::sp);
+            let function =
+                site.function_start.map(|it| it.wrapping_add(address).wrapping_sub(site.address));
             let Some(claim) = site.claim else {
                 self.frames.push(site.frame);
-                self.natives.push(Native { sp, frames: 1 });
+                self.natives.push(Native { sp, function, frames: 1 });
                 let mut code = Callee { module, site, head, scratch, context };
                 match cursor.advance(&site.step, &mut code) {
                     Ok(()) => callee = site.function_start.map(|start| (module, start)),
@@ -143,8 +145,8 @@ impl Stacks {
                 callee,
             };
             let step = self.runtimes.visit(claim, &frame, &mut self.frames, context);
-            self.natives
-                .push(Native { sp, frames: self.frames.len().saturating_sub(frames_before) });
+            let frames = self.frames.len().saturating_sub(frames_before);
+            self.natives.push(Native { sp, function, frames });
             match cursor.advance(&step, &mut Callee { module, site, head, scratch, context }) {
                 Ok(()) => callee = site.function_start.map(|start| (module, start)),
                 Err(Ending::Complete) => return Ending::Complete,
@@ -164,7 +166,7 @@ impl Stacks {
         if self.natives.is_empty() {
             context.process.mark_stale();
             self.frames.push(context.tables.unknown_frame());
-            self.natives.push(Native { sp: None, frames: 1 });
+            self.natives.push(Native { sp: None, function: None, frames: 1 });
         }
         Ending::Failed
     }

@@ -46,6 +46,13 @@ impl Rule {
         Some(framed.filter(|_| frame_bytes > 0).unwrap_or(rule))
     }
 
+    /// The rule for code that has pushed `words` words, of which the first were these registers.
+    pub fn after_pushes(registers: &[u8], words: i32) -> Self {
+        let slots = (2..=i64::from(words) + 1).map(|index| -8 * index).zip(registers);
+        let bare = Self::new(arch::SP, 8 * (words + 1), -8);
+        slots.fold(bare, |rule, (at, &register)| rule.saving(register, at).unwrap_or(rule))
+    }
+
     /// Derives a step from the first `offset` bytes of a function's `code`.
     pub fn of_prologue(code: &[u8], offset: u64, word: Word) -> Step {
         match arch::prologue(code.get(..offset as usize).unwrap_or(code), word) {

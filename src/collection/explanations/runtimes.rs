@@ -61,9 +61,9 @@ fn support(runtime: Runtime) -> Option<(&'static str, &'static str)> {
     Some(match runtime {
         Runtime::Python => ("Python", "CPython 3.8 to 3.14"),
         Runtime::Java => ("Java", "HotSpot 11, 17, 21 and 25 on x86-64"),
-        Runtime::Node => ("JavaScript", "Node 20, 22, 24 and 26 on x86-64"),
+        Runtime::Node => ("JavaScript", "Node 22, 24 and 26 on x86-64"),
         Runtime::Ruby => ("Ruby", "Ruby 3.1 to 4.0"),
-        Runtime::Php => ("PHP", "PHP 8.1 to 8.5 without thread safety"),
+        Runtime::Php => ("PHP", "PHP 8.1, 8.2, 8.4 and 8.5 without thread safety"),
         Runtime::Go | Runtime::DotNet => return None,
     })
 }

@@ -1,4 +1,4 @@
-//! Parses the JIT symbols of V8 and the JVM into function names, files and lines.
+//! Parses the JIT symbols of V8, the JVM and .NET into function names, files and lines.
 
 use crate::elf::Name;
 
@@ -24,6 +24,8 @@ pub fn split(symbol: &str) -> (Name, Option<(&str, u32)>) {
         let signature = place.map(|(_, line)| format!(":{line}"));
         let name = Name::plain(if name.is_empty() { "(anonymous)" } else { name });
         (Name { signature, file: place.map(|(file, _)| file.into()), ..name }, place)
+    } else if let Some(name) = of_dotnet(symbol) {
+        (name, None)
     } else if let Some((head, parameters)) =
         symbol.split_once('(').filter(|_| symbol.ends_with(')'))
         && let Some((_, name)) =
@@ -34,6 +36,14 @@ pub fn split(symbol: &str) -> (Name, Option<(&str, u32)>) {
     } else {
         (Name::plain(symbol), None)
     }
+}
+
+/// Such as `instance int64 [App] App.Parser::Next(int32)[OptimizedTier1]`.
+fn of_dotnet(symbol: &str) -> Option<Name> {
+    let (before, rest) = symbol.split_once("::")?;
+    let ((_, class), (method, parameters)) = (before.rsplit_once("] ")?, rest.split_once('(')?);
+    let (parameters, _) = parameters.rsplit_once(')')?;
+    Some(Name::with_signature(format!("{class}.{method}"), format!("({parameters})")))
 }
 
 #[cfg(test)]
@@ -47,6 +57,7 @@ mod tests {
             ("LazyCompile:~get size node:fs:7:1", "get size", Some(("node:fs", 7))),
             ("JS:^ file:///a.mjs:1:1", "(anonymous)", Some(("/a.mjs", 1))),
             ("long app.Parser.next(int, long[])", "app.Parser.next", None),
+            ("int32[] [App] App.List`1[T]::Next(int32)[QuickJitted]", "App.List`1[T].Next", None),
             ("StubRoutines (1)", "StubRoutines (1)", None),
             ("Interpreter", "Interpreter", None),
         ] {

@@ -101,7 +101,9 @@ impl Jit {
                 dump = Some(module.path.clone());
             }
         }
+        // .NET stops writing its dump at the first block of stubs that is not all readable.
         let dump = dump
+            .filter(|_| self.runtime != Some(Runtime::DotNet))
             .and_then(|path| MapFile::dump(context.broker.ask(Query::JitDump { pid, path }).ok()?));
         self.file =
             dump.or_else(|| context.broker.ask(Query::PerfMap { pid }).ok().map(MapFile::perf));

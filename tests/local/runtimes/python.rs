@@ -1,25 +1,20 @@
-//! CPython as it is installed. `tests/run pythons` runs these tests on every version.
+//! CPython as it is installed.
 
 use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::Signal;
 
+use super::{assert_marked_line, assert_mostly, conda, scene_with, versions};
 use crate::accuracy::folded_pct;
 use crate::analyses::folded;
 use crate::harness::{assert_near, share_pct, wait_until};
-use crate::runtimes::{assert_marked_line, assert_mostly, conda, scene_with};
 
 const DEBIAN_PYTHON: &str = "/usr/bin/python3";
 
-/// Those of `SAFEPROF_PYTHONS`, or else one for each of the other ways in which frames are laid out.
-fn conda_pythons() -> Vec<String> {
-    let versions = std::env::var("SAFEPROF_PYTHONS").unwrap_or("3.10 3.14t".into());
-    versions.split(' ').map(|it| conda(&format!("python{it}"), "python3")).collect()
-}
-
-fn pythons() -> Vec<String> {
-    [vec![DEBIAN_PYTHON.into()], conda_pythons()].concat()
+/// By default, one for each way in which frames are laid out.
+pub fn pythons() -> Vec<String> {
+    [vec![DEBIAN_PYTHON.into()], versions("python3", "SAFEPROF_PYTHONS", "3.10 3.14t")].concat()
 }
 
 /// Before 3.11, a function's name lacks its class and the functions around it.
@@ -216,12 +211,4 @@ fn the_table_of_layouts_is_what_the_headers_say() {
         let words = |text: &str| text.split_whitespace().collect::<String>();
         assert!(words(&table).contains(&words(build)), "{python}: {build}");
     }
-}
-
-#[test]
-fn our_programs_lack_the_signature_that_opens_memory() {
-    let scene = scene_with("nested.py");
-    let count = "cat ../bin/safeprof* | grep -ac";
-    assert_eq!(scene.run(&format!("{count} 'Fatal Python error: '")).exited(1).stdout, "0\n");
-    scene.run(&format!("{count} python-unreadable")).exited(0);
 }

@@ -1,4 +1,13 @@
-//! Node, Java, Go and musl as they are installed. `tests/install-runtimes` provides them.
+//! Runtimes as they are installed. `tests/install-runtimes` provides them, and `tests/run runtimes`
+//! runs these tests on every version.
+
+mod dotnet;
+mod every;
+mod java;
+mod node;
+mod php;
+mod python;
+mod ruby;
 
 use std::process::Command;
 
@@ -7,11 +16,17 @@ use crate::analyses::folded;
 use crate::harness::{Report, Scene, assert_near, share_pct};
 
 const WORKLOADS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/workloads");
-const NODE_WITH: &str = "node --interpreted-frames-native-stack --no-turbo-inlining";
 
 pub fn conda(environment: &str, program: &str) -> String {
     let directory = std::env::var("SAFEPROF_RUNTIMES").expect("run this test by tests/run");
     format!("{directory}/{environment}/bin/{program}")
+}
+
+/// The program in each version that a variable such as `SAFEPROF_NODES` lists, or else in `usual`.
+pub fn versions(program: &str, variable: &str, usual: &str) -> Vec<String> {
+    let versions = std::env::var(variable).unwrap_or(usual.into());
+    let runtime = program.trim_end_matches('3');
+    versions.split_whitespace().map(|it| conda(&format!("{runtime}{it}"), program)).collect()
 }
 
 /// A scene whose directory has this file of `tests/workloads`, and the header that C programs share.
@@ -40,6 +55,17 @@ pub fn build_go(scene: &Scene, source: &str, flags: &[&str]) {
     assert!(built.unwrap().success());
 }
 
+/// Each stack with `callee` either has `caller` too, or says that it is in doubt.
+#[track_caller]
+pub fn assert_called_only_by(scene: &Scene, caller: &str, callee: &str) {
+    let stacks = folded(scene, "cpu");
+    let has = |stack: &str, frames: &str| share_pct(stack, frames) > 0.0;
+    let is_wrong = |it: &&str| has(it, callee) && !has(it, caller) && !it.contains("[read late]");
+    let mut whole = stacks.lines().filter(|it| !it.split(';').nth(1).unwrap().starts_with('['));
+    assert_eq!(whole.find(is_wrong), None);
+    assert!(stacks.lines().any(|it| has(it, callee) && has(it, caller)), "{stacks}");
+}
+
 #[track_caller]
 pub fn assert_mostly(scene: &Scene, analysis: &str, frames: &str, least_pct: f64) {
     let folded = folded(scene, analysis);
@@ -60,53 +86,16 @@ pub fn assert_marked_line(scene: &Scene, report: &Report, function: &str, source
 
 #[test]
 #[ignore = "needs tests/install-runtimes"]
-fn node_is_named_by_a_perf_map_or_a_jitdump_file_also_in_a_container() {
-    let scene = scene_with("hot.js");
-    // The map goes to the container's own /tmp, under the pid that it has there.
-    let container = "unshare --map-root-user --mount --pid --fork \
-                     sh -c 'mount -t tmpfs none /tmp && exec \"$@\"' sh";
-    for command in [
-        format!(
-            "{container} {NODE_WITH} --perf-basic-prof --no-logfile-per-isolate \
-                 --logfile=/dev/null -e \"$(cat hot.js)\""
-        ),
-        format!("{NODE_WITH} --perf-prof hot.js"),
-    ] {
-        let report = scene.profile(&format!("-- {command}"));
-        assert_mostly(&scene, "cpu", "outer;middle;hot", 70.0);
-        assert_mostly(&scene, "cpu", "node::Start", 70.0);
-        assert!(!report.has_diagnostic("jit-unnamed"), "{report}");
-    }
-    assert_eq!(scene.report().named("/functions", "hot").0["line"], 4);
-    let unnamed = scene.run("safeprof collect -- node hot.js").exited(0).said("jit-unnamed");
-    assert!(unnamed.stderr.contains("node --perf-basic-prof"), "{}", unnamed.stderr);
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn java_is_named_by_the_map_that_it_writes_at_exit_with_the_flags_that_safeprof_gives() {
-    let scene = scene_with("Hot.java");
-    scene.run("javac Hot.java").exited(0);
-    let unnamed = scene.run("safeprof collect -- java Hot").exited(0).said("jit-unnamed");
-    let advice = unnamed.stderr.split_once("start it as: ").unwrap().1.lines().next().unwrap();
-    // Interpreted and inlined methods are not in the map.
-    let compiled = "-Xcomp '-XX:CompileCommand=compileonly,Hot::*' -XX:-Inline";
-    let report = scene.profile(&format!("-- {advice} {compiled} Hot"));
-    let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", report.list("processes")[0]["pid"]));
-    assert_mostly(&scene, "cpu", "Hot.outer;Hot.middle;Hot.hot", 70.0);
-    assert_mostly(&scene, "cpu", "JavaMain", 70.0);
-    assert!(!report.has_diagnostic("jit-unnamed"), "{report}");
-}
-
-#[test]
-#[ignore = "needs tests/install-runtimes"]
-fn stripped_go_has_names_lines_and_callers_from_its_own_table() {
+fn stripped_go_has_names_lines_callers_and_inlined_functions_from_its_own_table() {
     let scene = scene_with("hot.go");
-    build_go(&scene, "hot.go", &["-ldflags=-s -w"]);
-    let report = scene.profile("-- ./app");
-    assert_mostly(&scene, "cpu", "main.outer;main.middle;main.hot", 90.0);
-    assert_marked_line(&scene, &report, "main.middle", "hot.go");
-    assert!(!report.has_diagnostic("stacks-cut"), "{report}");
+    for mode in ["-buildmode=pie", "-buildmode=exe"] {
+        build_go(&scene, "hot.go", &["-ldflags=-s -w", mode]);
+        let report = scene.profile("-- ./app");
+        assert_mostly(&scene, "cpu", "main.outer;main.middle;main.hot", 90.0);
+        assert_marked_line(&scene, &report, "main.middle", "hot.go");
+        assert_eq!(report.named("/functions", "main.middle").0["inlined"], true, "{report}");
+        assert!(!report.has_diagnostic("stacks-cut"), "{report}");
+    }
     scene.run("safeprof report -o hot.pprof").exited(0);
     build_go(&scene, "hot.go", &["-pgo=hot.pprof"]);
 }

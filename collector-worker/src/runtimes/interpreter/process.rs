@@ -1,0 +1,135 @@
+//! Adds the interpreted frames of one process to its samples, without stopping it.
+
+use super::check::{Evidence, Owners, Running};
+use super::functions::Functions;
+use super::splice::{Interpreted, Native, splice};
+use super::{Interpreter, Role, Runs, Visited};
+use crate::event::{Cause, Sample};
+use crate::limits::Limits;
+use crate::output::Tables;
+use crate::runtimes::{Walk, is_fresh};
+
+/// The thread changes its frames while they are read, and may have come to rest at the next try.
+const ATTEMPTS: usize = 3;
+
+pub struct Process<I> {
+    reader: I,
+    functions: Functions,
+    owners: Owners,
+    /// Whether a stack has shown that the interpreter's entry has a symbol.
+    has_named_entry: bool,
+}
+
+impl<I: Interpreter> Process<I> {
+    pub fn new(reader: I) -> Self {
+        let (functions, owners) = Default::default();
+        Self { reader, functions, owners, has_named_entry: false }
+    }
+
+    pub fn add_frames(
+        &mut self,
+        walk: Walk,
+        visited: &[Visited],
+        limits: Limits,
+        tables: &mut Tables,
+    ) {
+        if limits.free_memory() == 0 || self.functions.is_large() {
+            self.functions = Functions::default();
+        }
+        let has_entry = visited.iter().any(|it| it.role.is_entry());
+        self.has_named_entry |= has_entry;
+        let is_running = has_entry || visited.iter().any(|it| it.role.runs_code());
+        let late = is_fresh(&walk.sample.head).then(|| self.read(walk.sample, visited, tables));
+        let (late, evidence) = (late.flatten(), Evidence::of(visited));
+        // A blocked thread has not moved.
+        let is_still =
+            walk.sample.head.cause == Cause::Switch && (is_running || !self.has_named_entry);
+        let interpreted = match late {
+            Some(late) => self.check(&late, &evidence, (is_still, is_running), tables),
+            None if is_running => self.check(&[], &evidence, (false, true), tables),
+            None => None,
+        };
+        if let Some(mut interpreted) = interpreted {
+            interpreted.counts_from_outside &= walk.is_whole;
+            self.merge(walk, visited, interpreted);
+        }
+    }
+
+    fn read(
+        &mut self,
+        sample: &Sample,
+        visited: &[Visited],
+        tables: &mut Tables,
+    ) -> Option<Vec<Running>> {
+        let registers: Vec<_> = visited.iter().filter_map(|it| it.registers).collect();
+        (0..ATTEMPTS).find_map(|_| {
+            self.reader.memory().forget();
+            let mut running: Vec<Running> = Vec::new();
+            for frame in self.reader.frames(sample, &registers)? {
+                match frame.runs {
+                    Runs::Bytecode { object, pointer } => {
+                        let code = self.functions.read(&mut self.reader, object)?;
+                        let (address, is_entry) = (frame.address, frame.is_entry);
+                        running.push(Running { address, code, pointer, is_entry });
+                    }
+                    Runs::Builtin { start, name } => {
+                        self.functions.add_builtin(start, name, tables)
+                    }
+                    Runs::Nothing => {}
+                }
+            }
+            Some(running)
+        })
+    }
+
+    /// `None` if nothing shows that the thread was running interpreted code.
+    fn check(
+        &mut self,
+        late: &[Running],
+        evidence: &Evidence,
+        (is_still, is_running): (bool, bool),
+        tables: &mut Tables,
+    ) -> Option<Interpreted> {
+        let Self { reader, functions, owners, .. } = self;
+        let as_read = late.first().filter(|_| is_still).map(|frame| (0, frame.pointer));
+        let confirmed = evidence.confirm(late, owners).or(as_read);
+        let mut interpreted = Interpreted::default();
+        let skipped = match confirmed {
+            Some((depth, _)) => depth,
+            None => {
+                reader.memory().forget();
+                let leaf =
+                    evidence.words().find_map(|it| Some((functions.around(reader, it)?, it)));
+                let leaf = leaf.and_then(|(code, it)| functions.frame(reader, (&code, it), tables));
+                (is_running || leaf.is_some()).then_some(())?;
+                interpreted.sampled.extend(leaf.into_iter().chain([tables.late_marker()]));
+                interpreted.counts_from_outside = true;
+                evidence.later_frames(late)
+            }
+        };
+        let mut pointer = confirmed.map(|(_, pointer)| pointer);
+        for group in late.get(skipped..)?.split_inclusive(|frame| frame.is_entry) {
+            let id = |it: &Running| {
+                functions.frame(reader, (&it.code, pointer.take().unwrap_or(it.pointer)), tables)
+            };
+            interpreted.groups.push(group.iter().filter_map(id).collect());
+        }
+        Some(interpreted)
+    }
+
+    fn merge(&self, walk: Walk, visited: &[Visited], interpreted: Interpreted) {
+        let count = walk.natives.iter().map(|native| native.frames).sum();
+        let own = walk.frames.split_off(walk.frames.len().saturating_sub(count));
+        let (mut own, mut visited) = (own.as_slice(), visited.iter().peekable());
+        let native = |(depth, native): (usize, &crate::runtimes::Native)| {
+            let frame = visited.next_if(|it| it.depth == depth);
+            let role = frame.map_or(Role::Foreign, |it| it.role);
+            let by_symbol = frame.filter(|_| role == Role::Internal).map(|it| it.id);
+            let known = native.function.and_then(|start| self.functions.builtins.get(&start));
+            let builtin = known.and_then(|named| named.or(by_symbol));
+            Native { role, ids: own.split_off(..native.frames).unwrap_or_default(), builtin }
+        };
+        let natives: Vec<_> = walk.natives.iter().enumerate().map(native).collect();
+        walk.frames.extend(splice(&natives, interpreted));
+    }
+}
