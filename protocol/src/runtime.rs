@@ -49,11 +49,11 @@ impl Runtime {
             Self::Python => &const { inverted(*b"Fatal Python error: ") },
             // The type and the owner of the note with the build id.
             Self::Go => &const { inverted(*b"\x04\0\0\0Go\0\0") },
-            // The rest are names of symbols that the runtime exports.
-            Self::Java => &const { inverted(*b"gHotSpotVMLongConstants") },
-            Self::Node => &const { inverted(*b"v8dbg_HeapObjectTagMask") },
-            Self::Ruby => &const { inverted(*b"rb_profile_frames") },
-            Self::Php => &const { inverted(*b"zend_compile_file") },
+            // Not names of symbols, which other profilers and extensions have too.
+            Self::Java => &const { inverted(*b"detected by the Java Runtime Environment") },
+            Self::Node => &const { inverted(*b"--report-on-fatalerror") },
+            Self::Ruby => &const { inverted(*b"-- Control frame information") },
+            Self::Php => &const { inverted(*b"Maximum execution time of ") },
             Self::DotNet => return None,
         };
         Some(std::hint::black_box(stored).iter().map(|byte| !byte).collect())

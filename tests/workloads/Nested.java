@@ -81,8 +81,8 @@ final class Nested {
     }
 
     static void hoard(List<byte[]> kept) {
-        for (int count = 0; count < 2000; count++) {
-            kept.add(new byte[100_000]);
+        for (int count = 0; count < 10; count++) {
+            kept.add(new byte[32 << 20]);
         }
     }
 

@@ -8,9 +8,13 @@ const PIECE_BYTES: u64 = 256 << 10;
 const MAX_SEARCHED_BYTES: u64 = 256 << 20;
 
 impl Elf {
-    /// The ELF virtual address of the first copy of `text`.
+    /// The ELF virtual address of a copy of `text`.
     pub fn find_constant(&self, text: &[u8]) -> Result<Option<u64>> {
-        let pieces = self.segments.iter().filter(|it| !it.is_writable).flat_map(|segment| {
+        // Constants are usually apart from the code, which is larger.
+        let read_only = |is_code| {
+            self.segments.iter().filter(move |it| !it.is_writable && it.is_code == is_code)
+        };
+        let pieces = read_only(false).chain(read_only(true)).flat_map(|segment| {
             segment.offsets.clone().step_by(PIECE_BYTES as usize).map(move |start| (segment, start))
         });
         // Segments may overlap, and each of the usual few ends in a short piece.

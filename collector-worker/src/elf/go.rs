@@ -15,6 +15,8 @@ const TEXT_IN_MODULE: u64 = 176;
 const TOP_FRAME: u8 = 1;
 const WRITES_SP: u8 = 2;
 const MAX_NAME_BYTES: usize = 1024;
+/// The size of one pc-value table, which is searched from its start.
+const MAX_TABLE_BYTES: usize = 256 << 10;
 const MAX_INLINED: usize = 128;
 /// The places of the inlining data among a function's pc-value tables and among its other data.
 const INLINING_TABLE: usize = 2;
@@ -109,12 +111,14 @@ impl GoTable {
         let mut at = offset.checked_sub(record.start)?;
         let flags = self.field(record, self.last_field())?.to_le_bytes()[1];
         let frame_bytes = self.value(self.field(record, 4)?, at)?;
-        let mut levels = Vec::new();
-        while levels.len() < MAX_INLINED
-            && let Some(call) = self.inlined_call(file, record, at)
+        let (mut levels, mut inner) = (Vec::new(), u32::MAX);
+        // A tree has each call after that of its caller.
+        while let Some(index) =
+            self.inlined_at(record, at).filter(|&it| it < inner && levels.len() < MAX_INLINED)
+            && let Some(call) = self.inlined_call(file, record, index)
         {
             levels.push(self.level(record, at, call.name, call.start_line)?);
-            at = call.caller_at;
+            (at, inner) = (call.caller_at, index);
         }
         let start_line = if self.is_old() { 0 } else { self.field(record, 9)? };
         let own = self.level(record, at, self.field(record, 1)?, start_line)?;
@@ -134,9 +138,9 @@ impl GoTable {
         Some(Level { name, file: file(), line: value(6).unwrap_or(0), start_line })
     }
 
-    fn inlined_call(&self, file: &Elf, record: Record, at: u32) -> Option<InlinedCall> {
+    fn inlined_call(&self, file: &Elf, record: Record, index: u32) -> Option<InlinedCall> {
         let tree = self.trees?.checked_add(self.tree(record)?.into())?;
-        InlinedCall::read(file, tree, self.inlined_at(record, at)?, self.is_old())
+        InlinedCall::read(file, tree, index, self.is_old())
     }
 
     /// The index in the function's tree of the innermost call at an offset in its code.
@@ -188,6 +192,7 @@ impl GoTable {
         let start =
             self.header(Header::Values)?.checked_add(table as usize).filter(|_| table > 0)?;
         let (mut bytes, instruction_bytes) = (self.bytes.get(start..)?, *self.bytes.get(6)?);
+        bytes = bytes.get(..MAX_TABLE_BYTES).unwrap_or(bytes);
         let (mut value, mut end) = (-1_i32, 0_u32);
         while end <= wanted {
             let change = varint(&mut bytes).filter(|&change| change > 0 || end == 0)?;

@@ -1,6 +1,8 @@
 //! Reads the trees of calls that Go's compiler has inlined. `.gopclntab` has each function's offset
 //! from `go:func.*`, whose address only the runtime's `moduledata` has.
 
+use std::collections::BTreeMap;
+
 use object::LittleEndian as LE;
 use object::elf::Rela64;
 
@@ -33,15 +35,12 @@ impl InlinedCall {
 
 /// The addresses that may be `go:func.*`. `moduledata` starts with that of the table.
 pub fn possible_bases(file: &Elf, table: u64) -> Vec<u64> {
-    let mut pointers = Vec::new();
-    let is_near = |pointers: &[(u64, u64)], at: u64| {
-        pointers
-            .first()
-            .is_some_and(|&(module, _)| PLACES_IN_MODULE.contains(&at.wrapping_sub(module)))
-    };
-    let mut visit = |at, value| {
-        if pointers.is_empty() && value == table || is_near(&pointers, at) {
-            pointers.push((at, value));
+    let (mut module, mut pointers) = (None, BTreeMap::new());
+    let mut visit = |at: u64, value| {
+        module = module.or((value == table).then_some(at));
+        let place = module.map(|module| at.wrapping_sub(module));
+        if let Some(place) = place.filter(|it| PLACES_IN_MODULE.contains(it) && it % 8 == 0) {
+            pointers.entry(place).or_insert(value);
         }
     };
     // A position-independent program gets its pointers from relocations.
@@ -58,5 +57,5 @@ pub fn possible_bases(file: &Elf, table: u64) -> Vec<u64> {
             Ok(())
         });
     }
-    pointers.into_iter().skip(1).map(|(_, value)| value).collect()
+    pointers.into_values().collect()
 }

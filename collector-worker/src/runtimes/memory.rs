@@ -10,26 +10,31 @@ use crate::c_string::until_nul_within;
 /// all.
 const PIECE_BYTES: usize = 1024;
 const KEPT_PIECES: usize = 32;
+/// The limit on the reads for one sample, in pieces. So no target can keep the worker busy.
+const MAX_PIECES: usize = 32 << 10;
 
 /// An open `/proc/PID/mem`, with a small cache that is cleared for each sample.
 pub struct Memory {
     file: Rc<File>,
     /// Frames are adjacent in memory, so one read gives a consistent snapshot of many.
     pieces: Vec<(u64, [u8; PIECE_BYTES])>,
+    pieces_left: usize,
 }
 
 impl Memory {
     pub fn new(file: File) -> Self {
-        Self { file: Rc::new(file), pieces: Vec::new() }
+        Self { file: Rc::new(file), pieces: Vec::new(), pieces_left: MAX_PIECES }
     }
 
     /// The same memory, with a cache of its own.
     pub fn share(&self) -> Self {
-        Self { file: self.file.clone(), pieces: Vec::new() }
+        Self { file: self.file.clone(), pieces: Vec::new(), pieces_left: MAX_PIECES }
     }
 
+    /// Starts on a new sample.
     pub fn forget(&mut self) {
         self.pieces.clear();
+        self.pieces_left = MAX_PIECES;
     }
 
     pub fn word(&mut self, base: u64, offset: u64) -> Option<u64> {
@@ -70,7 +75,8 @@ impl Memory {
     }
 
     /// Reads up to `length` bytes in one piece, without the cache.
-    pub fn snapshot(&self, address: u64, length: usize) -> Option<Vec<u8>> {
+    pub fn snapshot(&mut self, address: u64, length: usize) -> Option<Vec<u8>> {
+        self.pieces_left = self.pieces_left.checked_sub(length.div_ceil(PIECE_BYTES))?;
         let mut bytes = vec![0; length];
         let length = self.file.read_at(&mut bytes, address).ok()?;
         bytes.truncate(length);
@@ -82,6 +88,7 @@ impl Memory {
         let within = address as usize % PIECE_BYTES;
         let start = address - within as u64;
         if self.pieces.iter().all(|(known, _)| *known != start) {
+            self.pieces_left = self.pieces_left.checked_sub(1)?;
             let mut piece = [0; PIECE_BYTES];
             self.file.read_exact_at(&mut piece, start).ok()?;
             if self.pieces.len() >= KEPT_PIECES {

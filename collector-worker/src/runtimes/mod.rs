@@ -18,7 +18,7 @@ use safeprof_protocol::broker::Progress;
 
 pub use self::program::Findings;
 use crate::broker::Broker;
-use crate::event::{Cause, Sample, SampleHead};
+use crate::event::{Cause, Sample, SampleHead, UserState};
 use crate::heartbeat;
 use crate::limits::Limits;
 use crate::modules::{Module, ModuleId};
@@ -248,6 +248,12 @@ impl Runtimes {
 fn is_fresh(head: &SampleHead) -> bool {
     let most_ns = if head.cause == Cause::Switch { MAX_LAG_WHEN_BLOCKED_NS } else { MAX_LAG_NS };
     heartbeat::now_ns().saturating_sub(head.time_ns) <= most_ns
+}
+
+/// Whether a sample is of a thread that was found blocked, and so has only `pc` and `sp`. That of a
+/// context switch has all registers, but its thread may have gone on at once.
+fn was_found_blocked(head: &SampleHead) -> bool {
+    matches!(head.user, UserState::Present(it, _) if it == Registers::only(it.pc(), it.sp()))
 }
 
 /// Whether a sample has a full-size stack copy. Samples of fault sizes have too little stack for a

@@ -4,10 +4,11 @@ use std::cmp::Reverse;
 use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
+use safeprof_protocol::broker::Unavailable;
 use safeprof_protocol::runtime::Runtime;
 
 use super::memory::Memory;
-use crate::elf::{Elf, each_variable};
+use crate::elf::{self, Elf, each_variable};
 use crate::event::SampleHead;
 use crate::modules::ModuleId;
 use crate::walk_context::WalkContext;
@@ -54,7 +55,7 @@ impl Findings {
 
     pub fn constant(&mut self, file: &Elf, text: &[u8]) -> Option<u64> {
         if !self.constants.contains_key(text) {
-            self.constants.insert(text.into(), file.find_constant(text).ok()?);
+            self.constants.insert(text.into(), lasting(file.find_constant(text))?.flatten());
         }
         *self.constants.get(text)?
     }
@@ -70,7 +71,6 @@ impl Findings {
         })
     }
 
-    /// A failure is not kept, since memory may have been short for a moment.
     fn variables(&mut self, file: &Elf) -> Option<&Rc<Variables>> {
         if self.variables.is_none() {
             let mut found = Variables::default();
@@ -80,11 +80,16 @@ impl Findings {
                     found.insert(String::from_utf8_lossy(name).into(), address);
                 }
             };
-            each_variable(file, keep).ok()?;
+            lasting(each_variable(file, keep))?;
             self.variables = Some(Rc::new(found));
         }
         self.variables.as_ref()
     }
+}
+
+/// What is worth keeping of an outcome. Memory may have been short for a moment.
+fn lasting<T>(outcome: elf::Result<T>) -> Option<Option<T>> {
+    (!matches!(outcome, Err(Unavailable::TooLarge))).then(|| outcome.ok())
 }
 
 impl Program {

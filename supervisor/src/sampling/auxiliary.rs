@@ -55,8 +55,8 @@ impl AuxiliaryEvents {
         setup
             .event_set
             .add(probes.add(opener, setup.sampling, (file, offset)).during(Step::SetProbe)?);
-        setup.costs.fork += setup.costs.probe_fork;
-        setup.costs.switch += PROBE_SWITCH_COST * setup.costs.probe_hit;
+        setup.bare_costs.fork += setup.bare_costs.probe_fork;
+        setup.bare_costs.switch += PROBE_SWITCH_COST * setup.bare_costs.probe_hit;
         Ok(())
     }
 

@@ -34,7 +34,7 @@ pub fn choose<'a>(
 ) -> Result<Choice<'a>, Fault> {
     let has_analysis_events =
         !setup.event_set.entries.is_empty() || grant.analyses.has(Analysis::Calls);
-    let forecast = Forecast { request: grant, costs: setup.costs, has_analysis_events };
+    let forecast = Forecast { request: grant, costs: setup.costs(), has_analysis_events };
     let best =
         grant.method.filter(|_| grant.obstacle.is_none()).unwrap_or_else(|| Kind::auto(&forecast));
 
@@ -67,7 +67,7 @@ pub fn choose<'a>(
     if kind != Kind::Cpu || has_analysis_events {
         let samples_cpu = setup.sampling.samples_cpu && kind != Kind::Cpu;
         let cpu_hz = setup.sampling.rates.cpu_hz * u32::from(samples_cpu);
-        let controller = Controller::new(grant.budget, setup.costs.sample * f64::from(cpu_hz));
+        let controller = Controller::new(grant.budget, setup.costs().sample * f64::from(cpu_hz));
         methods.push(match grant.target.non_bpf_method() {
             Kind::Task => Method::Task(Box::new(TaskMethod::new(controller))),
             Kind::Cgroup | Kind::Cpu => {

@@ -166,7 +166,7 @@ impl<'a> Sampler<'a> {
         facts: IntervalFacts,
     ) -> Result<Measured, Fault> {
         let income = self.shared.grant.budget.fraction() * facts.elapsed.as_secs_f64();
-        let of_disks = self.auxiliary.settle(income, self.shared.setup.costs.event_sample)?;
+        let of_disks = self.auxiliary.settle(income, self.shared.setup.costs().event_sample)?;
         let each =
             IntervalFacts { own: (facts.own + of_disks) / self.methods.len() as f64, ..facts };
         let mut accounts = self
@@ -187,7 +187,7 @@ impl<'a> Sampler<'a> {
     /// Starts in bursts if the measured load calls for them. For a target that switches often, one
     /// interval at the usual rate can use several seconds' budget.
     pub(super) fn begin_in_bursts_if_due(&mut self) {
-        let (grant, costs) = (self.shared.grant, self.shared.setup.costs);
+        let (grant, costs) = (self.shared.grant, self.shared.setup.costs());
         if let Some(task) = self.task() {
             task.bursts.note(&grant, &costs, grant.load.switches_hz.into(), 1.0);
         }

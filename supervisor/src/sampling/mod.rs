@@ -14,6 +14,7 @@ mod windows;
 
 use std::fs::File;
 use std::io;
+use std::time::Duration;
 
 use safeprof_policy::admin::Rights;
 use safeprof_policy::lease::Setting;
@@ -31,9 +32,13 @@ pub use self::interval::Measured;
 use self::method::{Context, IntervalReport, Method};
 pub use self::method::{IntervalFacts, State};
 use self::setup::Setup;
+use crate::clock;
 use crate::perf::{Opener, Owner, Probes, Rings};
 use crate::scheduling;
 use crate::worker::Worker;
+
+/// Each change reopens the events, which a compromised worker must not be able to order often.
+const MIN_WAKING_TIME: Duration = Duration::from_secs(10);
 
 /// The owner of a collection's events and ring buffers.
 pub struct Sampler<'a> {
@@ -43,6 +48,8 @@ pub struct Sampler<'a> {
     shared: Shared<'a>,
     /// The set-up has changed, so the events must be reopened.
     must_reopen: bool,
+    /// When samples last began to wake the worker.
+    waking_since: Duration,
 }
 
 /// The state that all methods share.
@@ -76,7 +83,7 @@ impl<'a> Sampler<'a> {
         let probes = grant.analyses.has(Analysis::Calls).then(|| Probes::claim(opener));
         let mut probes = probes.transpose().during(Step::SetProbe)?;
         let mut setup = Setup::calibrate(opener, &grant, probes.as_mut())?;
-        setup.let_samples_wake_the_worker(grant.eager_worker);
+        setup.sampling.wakes_worker = grant.eager_worker;
 
         let Choice { kind, obstacle, methods } =
             choice::choose(opener, &grant, &setup, cgroup.as_ref())?;
@@ -87,7 +94,7 @@ impl<'a> Sampler<'a> {
 
         let conditions = if grant.real_time { setup.ungoverned(&grant) } else { setup.conditions };
         setup.decide_rates(&grant, Conditions { ring_bytes: rings.bytes, ..conditions });
-        tracing::debug!(%kind, sampling = ?setup.sampling, costs = ?setup.costs, rings.bytes, "calibrated");
+        tracing::debug!(%kind, sampling = ?setup.sampling, costs = ?setup.costs(), rings.bytes, "calibrated");
 
         let granted = Granted {
             request: Request { frequency_hz: setup.sampling.rates.cpu_hz, ..*grant },
@@ -100,13 +107,14 @@ impl<'a> Sampler<'a> {
             cpus: opener.cpus.len() as u32,
             ring_bytes: rings.bytes,
             stack_copy_bytes: setup.sampling.rates.stack_copy_bytes,
-            unit_costs: setup.costs,
+            unit_costs: setup.costs(),
         };
         let (auxiliary, cpus) =
             (AuxiliaryEvents::new(opener, &grant, probes), Cpus::new(opener.cpus));
         let (keeps_rings, warnings) = (grant.disk_requests, Vec::new());
         let shared = Shared { opener, grant, cgroup, setup, cpus, rings, keeps_rings, warnings };
-        let mut sampler = Self { methods, auxiliary, shared, must_reopen: false };
+        let mut sampler =
+            Self { methods, auxiliary, shared, must_reopen: false, waking_since: Duration::ZERO };
         sampler.begin_in_bursts_if_due();
         Ok((sampler, granted))
     }
@@ -224,7 +232,13 @@ impl<'a> Sampler<'a> {
     /// before they change.
     pub fn let_samples_wake_the_worker(&mut self, is_eager: bool) {
         let Shared { setup, grant, .. } = &mut self.shared;
-        self.must_reopen |= setup.let_samples_wake_the_worker(is_eager || grant.eager_worker);
+        let (now, was_waking) = (clock::now(), setup.sampling.wakes_worker);
+        let is_held = was_waking && now < self.waking_since + MIN_WAKING_TIME;
+        setup.sampling.wakes_worker = is_eager || is_held || grant.eager_worker;
+        self.must_reopen |= setup.sampling.wakes_worker != was_waking;
+        if !was_waking {
+            self.waking_since = now;
+        }
     }
 
     /// Lowers the rate until the period alone keeps the budget, since real-time tasks can keep the

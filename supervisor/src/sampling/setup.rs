@@ -13,9 +13,8 @@ use crate::perf::{self, EventSet, Opener, Probes, Sampling};
 pub struct Setup {
     pub sampling: Sampling,
     pub event_set: EventSet,
-    pub costs: UnitCosts,
-    /// The same without wake-ups.
-    calibrated: UnitCosts,
+    /// The costs without that of waking the worker.
+    pub bare_costs: UnitCosts,
     pub conditions: Conditions,
     /// The method `cpu` samples CPU time, so task and cgroup events need not.
     pub has_clocks: bool,
@@ -41,8 +40,9 @@ impl Setup {
         let samples_cpu = grant.analyses.has(Analysis::Cpu);
         let tells_cgroups = grant.segments.is_some_and(|segments| segments.tells_cgroups);
         let clock = Sampling { samples_cpu, tells_cgroups, rates, ..clock };
-        let (sampling, costs) = perf::choose_source(opener, grant, (&event_set, clock), probes)?;
-        Ok(Self { sampling, event_set, costs, calibrated: costs, conditions, has_clocks: false })
+        let (sampling, bare_costs) =
+            perf::choose_source(opener, grant, (&event_set, clock), probes)?;
+        Ok(Self { sampling, event_set, bare_costs, conditions, has_clocks: false })
     }
 
     /// Recomputes the rates. Returns whether they changed, in which case open events must be
@@ -58,7 +58,7 @@ impl Setup {
 
     /// The conditions for a supervisor that may be starved of CPU time.
     pub fn ungoverned(&self, grant: &Grant) -> Conditions {
-        let ungoverned_hz = Some(ungoverned_frequency_hz(grant.budget, self.costs.sample));
+        let ungoverned_hz = Some(ungoverned_frequency_hz(grant.budget, self.costs().sample));
         Conditions { ungoverned_hz, burst_factor: 1, ..self.conditions }
     }
 
@@ -66,11 +66,8 @@ impl Setup {
         self.conditions.burst_factor > 1
     }
 
-    /// Sets whether every sample wakes the worker. Returns whether that has changed, in which case
-    /// open events must be reopened.
-    pub fn let_samples_wake_the_worker(&mut self, wakes: bool) -> bool {
-        self.costs = if wakes { self.calibrated.with_wake_ups() } else { self.calibrated };
-        std::mem::replace(&mut self.sampling.wakes_worker, wakes) != wakes
+    pub fn costs(&self) -> UnitCosts {
+        if self.sampling.wakes_worker { self.bare_costs.with_wake_ups() } else { self.bare_costs }
     }
 
     /// The sampling configuration for the methods `task` and `cgroup`.

@@ -113,7 +113,7 @@ impl Windows {
         let target_cpu = events.peek(&mut counts)?;
         Ok(self
             .controller
-            .nears_overdraft(setup.costs.of(counts).total(), target_cpu.as_secs_f64()))
+            .nears_overdraft(setup.costs().of(counts).total(), target_cpu.as_secs_f64()))
     }
 
     /// Accounts for an interval with open events. Returns its report and its number of context
@@ -153,7 +153,7 @@ impl Windows {
             period: reading.period,
             target_cpu,
             kernel,
-            cost_of_samples: samples * setup.costs.sample,
+            cost_of_samples: samples * setup.costs().sample,
             counts: reading.for_the_recording,
             ..IntervalReport::default()
         };
@@ -176,7 +176,7 @@ impl Windows {
 }
 
 fn costs_of(events: &Attachment, setup: &Setup) -> UnitCosts {
-    if events.meters_in_windows { setup.costs.in_bursts() } else { setup.costs }
+    if events.meters_in_windows { setup.costs().in_bursts() } else { setup.costs() }
 }
 
 /// The most context switches on one CPU in this time for which each may be sampled.

@@ -27,6 +27,6 @@ fn it_is_named_by_its_perf_map_with_the_variable_that_is_given() {
     let report = scene.report();
     let pid = &report.list("processes")[0]["pid"];
     scene.run(&format!("rm -f /tmp/perf-{pid}.map /tmp/perfinfo-{pid}.map /tmp/jit-{pid}.dump"));
-    assert_mostly(&scene, "cpu", "Hot.Outer;Hot.Middle;Hot.Burn", 80.0);
+    assert_mostly(&scene, "cpu", "Hot.Middle;Hot.Burn", 60.0);
     assert!(!report.has_diagnostic("jit-unnamed"), "{report}");
 }

@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use super::{assert_marked_line, assert_mostly, java, node, php, ruby, scene_with};
 use crate::accuracy::folded_pct;
 use crate::analyses::folded;
-use crate::harness::{Scene, assert_near, share_pct, wait_until};
+use crate::harness::{STOPPED_AS_TOLD, Scene, assert_near, share_pct, wait_until};
 
 /// A command that runs a workload, in a scene that has its source.
 pub struct Subject {
@@ -112,16 +112,42 @@ fn an_agent_reads_it_in_a_container_in_each_segment() {
 }
 
 #[test]
+#[ignore = "needs tests/install-runtimes"]
+fn samples_stop_waking_the_worker_once_the_runtime_is_gone() {
+    let scene = Scene::with(&["steady"]);
+    let python = "/usr/bin/python3 -c \"for _ in range(10**7): pass\"";
+    let running = scene.start(&format!(
+        "safeprof collect --max-overhead 50% -- sh -c '{python}; touch gone; steady'"
+    ));
+    scene.wait_for_file("gone");
+    let worker = running.process.child("safeprof-superv").child("safeprof-worker");
+    let counts = || {
+        let wake_ups: f64 = worker.status("voluntary_ctxt_switches").parse().unwrap();
+        (wake_ups, scene.report().samples())
+    };
+    let wake_ups_for_each_sample = || {
+        let (wake_ups, samples) = counts();
+        scene.wait_for_report("more samples", |report| report.samples() > samples + 1000.0);
+        let now = counts();
+        (now.0 - wake_ups) / (now.1 - samples)
+    };
+    assert!(wake_ups_for_each_sample() > 0.3);
+    wait_until("a sleeping worker", || wake_ups_for_each_sample() < 0.15);
+    scene.write("stop", "");
+    running.finish().exited(STOPPED_AS_TOLD);
+}
+
+#[test]
 fn our_programs_lack_the_signatures_that_open_memory() {
     let scene = scene_with("nested.py");
     let count =
-        |text: &str| scene.run(&format!("cat ../bin/safeprof* | grep -acF '{text}'")).stdout;
+        |text: &str| scene.run(&format!("cat ../bin/safeprof* | grep -acFe '{text}'")).stdout;
     let signatures = [
         "Fatal Python error: ",
-        "gHotSpotVMLongConstants",
-        "v8dbg_HeapObjectTagMask",
-        "rb_profile_frames",
-        "zend_compile_file",
+        "detected by the Java Runtime Environment",
+        "--report-on-fatalerror",
+        "-- Control frame information",
+        "Maximum execution time of ",
     ];
     assert_eq!(signatures.map(count), ["0\n"; 5]);
     assert_ne!(count("python-unreadable"), "0\n");

@@ -47,13 +47,10 @@ fn inlined_methods_and_the_jvms_own_threads_have_their_names() {
     let scene = scene();
     for java in javas() {
         let flags = "-XX:+UseG1GC -XX:-TieredCompilation -XX:CompileThreshold=10";
-        let report =
-            scene.profile(&format!("--max-overhead 50% -- {java} {flags} Nested generate"));
+        scene.profile(&format!("--max-overhead 50% -- {java} {flags} Nested generate"));
         for thread in ["C2 CompilerThre", "GC Thread#0"] {
-            assert!(
-                report.list("threads").iter().any(|it| it["name"] == thread),
-                "{thread}: {report}"
-            );
+            let report = scene.json(&format!("safeprof report --format json --thread '{thread}'"));
+            assert!(report.total_s("Thread::call_run") > 0.0, "{thread}: {report}");
         }
         let only_middle = "-Xcomp '-XX:CompileCommand=compileonly,Nested::*' \
                            '-XX:CompileCommand=inline,Nested::*' '-XX:CompileCommand=dontinline,Nested::middle'";

@@ -44,7 +44,8 @@ fn every_tier_is_unwound_from_any_instruction() {
 fn inlined_functions_have_their_names_and_lines() {
     let scene = scene_with("nested.js");
     for node in nodes() {
-        let report = scene.profile(&format!("--max-overhead 50% -- {node} nested.js mix"));
+        let report =
+            scene.profile(&format!("--max-overhead 50% --delay 800ms -- {node} nested.js mix"));
         assert_mostly(&scene, "cpu", "mix;stir;scramble", 50.0);
         assert_eq!(report.named("/functions", "scramble").0["inlined"], true, "{report}");
         let source = String::from_utf8(scene.read("nested.js")).unwrap();

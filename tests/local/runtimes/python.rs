@@ -166,7 +166,7 @@ fn a_python_that_cannot_be_read_has_native_stacks_and_a_reason() {
 #[ignore = "needs tests/install-runtimes"]
 fn a_program_of_any_name_that_embeds_python_is_found() {
     let scene = scene_with("nested.py");
-    scene.write("server.c", include_str!("../workloads/embedder.c"));
+    scene.write("server.c", include_str!("../../workloads/embedder.c"));
     let config = format!("{DEBIAN_PYTHON}-config");
     let archive = format!("$({config} --configdir)/libpython3.*[0-9].a -lexpat -lz -lm");
     for linking in [format!("$({config} --embed --ldflags)"), format!("-static -s {archive}")] {

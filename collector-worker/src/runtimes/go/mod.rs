@@ -49,6 +49,7 @@ impl Runtime for Go {
         let program = self.programs.get(&frame.module)?.loaded_with(frame.bias());
         self.memories.open(&sample.head, &program, context, |memory, _, _| Ok(memory));
         let memory = self.memories.of_sample(&sample.head).filter(|_| is_fresh(&sample.head))?;
+        memory.forget();
         let bytes = memory.snapshot(start, STACK_BYTES)?;
         // The first argument of `asmcgocall`, the C function, follows its frame record.
         let called =

@@ -20,7 +20,7 @@ use crate::runtimes::program::Program;
 use crate::unwind::{Ending, Registers, Step};
 
 /// The cache size for one process, beyond which the next sample starts anew.
-const MAX_KEPT_BYTES: usize = 16 << 20;
+pub const MAX_KEPT_BYTES: usize = 16 << 20;
 /// The slots of an interpreted frame, as distances below its frame pointer.
 const METHOD_SLOT: u64 = 3 * 8;
 const BYTECODE_SLOT: u64 = 8 * 8;
@@ -101,8 +101,8 @@ impl Jvm {
         let method = slot(METHOD_SLOT).ok().and_then(|it| self.methods.get(&mut self.vm, it));
         let running = method.zip(live).and_then(|(method, live)| method.index_of(live));
         if live.is_some()
-            && running.is_none()
-            && let Some(step) = self.unwinder(frame, registers).between_interpreted_frames()
+            && let Some(step) =
+                self.unwinder(frame, registers).between_interpreted_frames(running.is_some())
         {
             return Some((self.stub(frame.address, tables), step));
         }
@@ -147,6 +147,7 @@ impl Jvm {
     fn stub(&mut self, address: u64, tables: &mut Tables) -> Option<u32> {
         let is_call = self.vm.call_stub_return() == address.wrapping_add(1);
         let blob = self.code.find(&mut self.vm, address)?;
+        self.vm.rely_on(blob.seen);
         let name = if is_call { "call_stub" } else { &blob.name };
         let new = || tables.located_frame(self.module, &Name::plain(name), None);
         Some(*blob.frames_by_scope.entry(is_call.into()).or_insert_with(new))

@@ -2,6 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::jvm::MAX_KEPT_BYTES;
 use super::names;
 use super::stream::Stream;
 use super::vm::{Seen, Vm};
@@ -48,6 +49,7 @@ impl Methods {
             let identity = Identity::read(vm, constant)?;
             match self.by_address.get_mut(&address).filter(|known| known.identity == identity) {
                 Some(known) => known.seen = vm.seen(Some(known.seen)),
+                None if self.kept_bytes > 2 * MAX_KEPT_BYTES => return None,
                 None => {
                     let method = Method::read(vm, constant, identity)?;
                     self.kept_bytes += method.bytes();
@@ -93,8 +95,8 @@ impl Method {
     }
 
     fn line_at(&self, index: u32) -> u32 {
-        let before = self.lines.iter().filter(|(start, _)| *start <= index);
-        before.max_by_key(|(start, _)| start).map_or(0, |&(_, line)| line)
+        let beyond = self.lines.partition_point(|&(start, _)| start <= index);
+        beyond.checked_sub(1).and_then(|last| self.lines.get(last)).map_or(0, |&(_, line)| line)
     }
 }
 
@@ -140,6 +142,7 @@ fn lines(vm: &mut Vm, Identity { code, .. }: &Identity) -> Option<Vec<(u32, u32)
         (index, line) = (index.wrapping_add_signed(further), line.wrapping_add_signed(lower));
         lines.push((index, line));
     }
+    lines.sort_by_key(|&(index, _)| index);
     Some(lines)
 }
 

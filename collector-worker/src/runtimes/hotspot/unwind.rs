@@ -15,6 +15,8 @@ use crate::unwind::{Call, Ending, Registers, Rule, Step, Word};
 /// How many registers a slow path may have pushed without saying so, and a stub without a frame.
 const MAX_PUSHED_WORDS: u64 = 48;
 const MAX_STUB_WORDS: u64 = 8;
+/// The slots below the frame pointer that every interpreted frame has.
+const FIXED_BYTES: u64 = 9 * 8;
 /// While a method is entered, `r13` has its caller's stack pointer, above the locals.
 const MAX_LOCALS_BYTES: u64 = 4096;
 /// And `rax` has the return address, while the locals are pushed.
@@ -39,8 +41,14 @@ impl Unwinder<'_> {
     }
 
     /// The step while the interpreter builds or removes a frame. `None` if it does neither.
-    pub fn between_interpreted_frames(&mut self) -> Option<Outcome> {
+    /// `is_running` means that the bytecode pointer is in the method of the frame.
+    pub fn between_interpreted_frames(&mut self, is_running: bool) -> Option<Outcome> {
         let (top, fp) = (self.registers.sp(), self.registers.fp());
+        if (8..FIXED_BYTES).contains(&fp.wrapping_sub(top)) {
+            return Some(self.out_of_interpreted());
+        } else if is_running {
+            return None;
+        }
         let sp = self.registers.get(BYTECODE_REGISTER);
         let [first, second] = [0, 8].map(|at| self.read(top.wrapping_add(at)).unwrap_or(0));
         if sp.wrapping_sub(top) > MAX_LOCALS_BYTES {

@@ -32,7 +32,8 @@ pub struct Vm {
 pub struct Seen {
     first_ns: u64,
     last_ns: u64,
-    collections: u64,
+    /// The count while it was last on a stack, if that is known.
+    collections: Option<u64>,
 }
 
 impl Vm {
@@ -77,14 +78,16 @@ impl Vm {
 
     /// Whether a cached object is known to be there still, without reading it again.
     pub fn trusts(&self, seen: Seen) -> bool {
-        seen.collections == self.collections
-            && self.sample_ns.saturating_sub(seen.last_ns) <= MAX_AGE_NS
+        let is_recent = self.sample_ns.saturating_sub(seen.last_ns) <= MAX_AGE_NS;
+        seen.last_ns == self.now_ns || seen.collections == Some(self.collections) && is_recent
     }
 
     /// The history of an object that has just been read, and is the same as `before`.
     pub fn seen(&self, before: Option<Seen>) -> Seen {
         let first_ns = before.map_or(self.now_ns, |it| it.first_ns);
-        Seen { first_ns, last_ns: self.now_ns, collections: self.collections }
+        // A collection that has begun since the sample may yet unload it.
+        let collections = (self.quiet_since_ns <= self.sample_ns).then_some(self.collections);
+        Seen { first_ns, last_ns: self.now_ns, collections }
     }
 
     /// Notes that the sample's stack relies on an object.

@@ -26,8 +26,8 @@ pub struct Functions {
     by_start: BTreeMap<u64, Known>,
     /// Module ids in the recording, by source file.
     modules: FxHashMap<String, u32>,
-    /// The functions in C that frames have run, with a frame id if the language names them.
-    pub builtins: FxHashMap<u64, Option<u32>>,
+    /// The functions in C that frames have run, with the name and its frame id if they have one name.
+    builtins: FxHashMap<u64, Option<(String, u32)>>,
     kept_bytes: usize,
 }
 
@@ -87,16 +87,24 @@ impl Functions {
         }))
     }
 
+    /// `None` if no frame has run the function that starts here, and else its frame id if it has one.
+    pub fn builtin(&self, start: u64) -> Option<Option<u32>> {
+        Some(self.builtins.get(&start)?.as_ref().map(|&(_, id)| id))
+    }
+
     pub fn add_builtin(&mut self, start: u64, name: Option<String>, tables: &mut Tables) {
-        if self.builtins.contains_key(&start) || self.is_large() {
-            return;
+        if let Some(known) = self.builtins.get_mut(&start) {
+            // One C function may serve many names, as for calls through FFI.
+            known.take_if(|(known, _)| name.as_ref() != Some(known));
+        } else if !self.is_large() {
+            self.kept_bytes += BYTES_FOR_EACH + name.as_ref().map_or(0, String::len);
+            let named = name.map(|name| {
+                let new = || tables.module(b"[built-in]", Vec::new());
+                let module = *self.modules.entry(String::new()).or_insert_with(new);
+                let id = tables.located_frame(module, &Name::plain(&name), None);
+                (name, id)
+            });
+            self.builtins.insert(start, named);
         }
-        self.kept_bytes += BYTES_FOR_EACH;
-        let id = name.map(|name| {
-            let new = || tables.module(b"[built-in]", Vec::new());
-            let module = *self.modules.entry(String::new()).or_insert_with(new);
-            tables.located_frame(module, &Name::plain(name), None)
-        });
-        self.builtins.insert(start, id);
     }
 }

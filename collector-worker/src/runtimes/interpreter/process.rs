@@ -4,10 +4,10 @@ use super::check::{Evidence, Owners, Running};
 use super::functions::Functions;
 use super::splice::{Interpreted, Native, splice};
 use super::{Interpreter, Role, Runs, Visited};
-use crate::event::{Cause, Sample};
+use crate::event::Sample;
 use crate::limits::Limits;
 use crate::output::Tables;
-use crate::runtimes::{Walk, is_fresh};
+use crate::runtimes::{Walk, is_fresh, was_found_blocked};
 
 /// The thread changes its frames while they are read, and may have come to rest at the next try.
 const ATTEMPTS: usize = 3;
@@ -43,7 +43,7 @@ impl<I: Interpreter> Process<I> {
         let (late, evidence) = (late.flatten(), Evidence::of(visited));
         // A blocked thread has not moved.
         let is_still =
-            walk.sample.head.cause == Cause::Switch && (is_running || !self.has_named_entry);
+            was_found_blocked(&walk.sample.head) && (is_running || !self.has_named_entry);
         let interpreted = match late {
             Some(late) => self.check(&late, &evidence, (is_still, is_running), tables),
             None if is_running => self.check(&[], &evidence, (false, true), tables),
@@ -97,7 +97,6 @@ impl<I: Interpreter> Process<I> {
         let skipped = match confirmed {
             Some((depth, _)) => depth,
             None => {
-                reader.memory().forget();
                 let leaf =
                     evidence.words().find_map(|it| Some((functions.around(reader, it)?, it)));
                 let leaf = leaf.and_then(|(code, it)| functions.frame(reader, (&code, it), tables));
@@ -125,7 +124,7 @@ impl<I: Interpreter> Process<I> {
             let frame = visited.next_if(|it| it.depth == depth);
             let role = frame.map_or(Role::Foreign, |it| it.role);
             let by_symbol = frame.filter(|_| role == Role::Internal).map(|it| it.id);
-            let known = native.function.and_then(|start| self.functions.builtins.get(&start));
+            let known = native.function.and_then(|start| self.functions.builtin(start));
             let builtin = known.and_then(|named| named.or(by_symbol));
             Native { role, ids: own.split_off(..native.frames).unwrap_or_default(), builtin }
         };

@@ -17,10 +17,9 @@ pub fn split(symbol: &str) -> (Name, Option<(&str, u32)>) {
             .find_map(|start| rest.find(start))
             .or(rest.rfind(' '));
         let (name, place) = at.and_then(|at| rest.split_at_checked(at)).unwrap_or((rest, ""));
-        let mut parts = place.trim().rsplitn(3, ':').skip(1);
-        let place = parts.next().and_then(|line| {
-            Some((parts.next()?.trim_start_matches("file://"), line.parse().ok()?))
-        });
+        let place = place.trim().trim_start_matches("file://");
+        // Before Node 20 there is no column.
+        let place = numbered(place).map(|last| numbered(last.0).unwrap_or(last));
         let signature = place.map(|(_, line)| format!(":{line}"));
         let name = Name::plain(if name.is_empty() { "(anonymous)" } else { name });
         (Name { signature, file: place.map(|(file, _)| file.into()), ..name }, place)
@@ -36,6 +35,11 @@ pub fn split(symbol: &str) -> (Name, Option<(&str, u32)>) {
     } else {
         (Name::plain(symbol), None)
     }
+}
+
+fn numbered(text: &str) -> Option<(&str, u32)> {
+    let (before, number) = text.rsplit_once(':')?;
+    Some((before, number.parse().ok()?))
 }
 
 /// Such as `instance int64 [App] App.Parser::Next(int32)[OptimizedTier1]`.
@@ -54,7 +58,7 @@ mod tests {
     fn tiers_types_and_places_come_off() {
         for (symbol, name, place) in [
             ("JS:*parse /my srv/app.js:12:3", "parse", Some(("/my srv/app.js", 12))),
-            ("LazyCompile:~get size node:fs:7:1", "get size", Some(("node:fs", 7))),
+            ("LazyCompile:~get size node:fs:7", "get size", Some(("node:fs", 7))),
             ("JS:^ file:///a.mjs:1:1", "(anonymous)", Some(("/a.mjs", 1))),
             ("long app.Parser.next(int, long[])", "app.Parser.next", None),
             ("int32[] [App] App.List`1[T]::Next(int32)[QuickJitted]", "App.List`1[T].Next", None),

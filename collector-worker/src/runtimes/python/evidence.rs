@@ -62,13 +62,14 @@ impl Evidence<'_> {
     }
 
     /// Returns the frame ids to record, innermost first, and whether the sample confirms them.
+    /// `None` if the sample has no pointer into known bytecode.
     pub fn correct(
         &self,
         late: &[LateFrame],
         (heap, codes): (&mut Heap, &mut Codes),
         slots: &mut Slots,
         tables: &mut Tables,
-    ) -> (Vec<u32>, bool) {
+    ) -> Option<(Vec<u32>, bool)> {
         let words = self.registers.callee_saved().chain(self.slot_words());
         let holds = |address| words.clone().any(|it| it == address);
         let ids_from = |depth| late.iter().skip(depth).map(|frame: &LateFrame| frame.id);
@@ -85,10 +86,7 @@ impl Evidence<'_> {
         let rank = |&(code, instruction): &_| (instruction > 0 && is_running(code), instruction);
         let pointers =
             self.pointers(slots).into_iter().filter_map(|it| codes.instruction_at(heap, it));
-        let Some((code, instruction)) = pointers.max_by_key(rank) else {
-            let marker = (!late.is_empty()).then(|| tables.late_marker());
-            return (marker.into_iter().chain(ids_from(0)).collect(), late.is_empty());
-        };
+        let (code, instruction) = pointers.max_by_key(rank)?;
         let leaf = codes.frame(code, instruction, tables);
         let same = late.iter().position(|frame| frame.code == code && holds(frame.address));
         // If the function has returned since, the next one that its caller called has the same
@@ -96,7 +94,7 @@ impl Evidence<'_> {
         let in_registers =
             |frame: &LateFrame| self.registers.callee_saved().any(|it| it == frame.address);
         if let Some(depth) = same.or_else(|| late.iter().position(in_registers)) {
-            return (leaf.into_iter().chain(ids_from(depth + 1)).collect(), true);
+            return Some((leaf.into_iter().chain(ids_from(depth + 1)).collect(), true));
         }
         // The callers are uncertain. Drop the frames at or above the sampled one's address, which
         // were certainly called later.
@@ -106,6 +104,6 @@ impl Evidence<'_> {
         let later =
             late.iter().rposition(|it| it.address.wrapping_sub(sampled) < FRAME_BLOCK_BYTES);
         let callers = ids_from(later.map_or(0, |depth| depth + 1));
-        (leaf.into_iter().chain([tables.late_marker()]).chain(callers).collect(), false)
+        Some((leaf.into_iter().chain([tables.late_marker()]).chain(callers).collect(), false))
     }
 }

@@ -49,6 +49,12 @@ pub struct Group {
     pub frames: Vec<LateFrame>,
 }
 
+impl Group {
+    pub fn ids(&self) -> Vec<u32> {
+        self.frames.iter().map(|frame| frame.id).collect()
+    }
+}
+
 impl Role {
     /// Every role, indexed by its discriminant, which is used as the tag.
     pub const ALL: [Self; 4] = [Self::Foreign, Self::Evaluator, Self::Unnamed, Self::Internal];
@@ -179,8 +185,7 @@ mod tests {
         let mut frames = (0..natives.len() as u32).collect();
         let walk =
             Walk { frames: &mut frames, natives: &natives, evaluators: &[], stack: &[], is_whole };
-        let is_whole =
-            walk.merge(&groups, |group, _| Some(group?.frames.iter().map(|it| it.id).collect()));
+        let is_whole = walk.merge(&groups, |group, _| Some(group?.ids()));
         (frames, is_whole)
     }
 

@@ -14,10 +14,13 @@ use super::symbols::PythonSymbols;
 use super::threads::Threads;
 use crate::event::{Cause, SampleHead};
 use crate::limits::Limits;
-use crate::runtimes::is_fresh;
 use crate::runtimes::memory::Memory;
 use crate::runtimes::program::Program;
+use crate::runtimes::{is_fresh, was_found_blocked};
 use crate::walk_context::WalkContext;
+
+/// The thread changes its frames while they are read, and the next read may find them consistent.
+const ATTEMPTS: usize = 3;
 
 /// The result of adding Python frames to a sample.
 #[derive(Clone, Copy, PartialEq)]
@@ -84,10 +87,15 @@ impl Python {
         }
         let groups = match finder {
             Finder::InSample(objects) => objects.groups((heap, codes), &walk, context.tables),
-            Finder::ByThread(threads) => threads
-                .state(heap, head, context.broker)
-                .and_then(|state| chain::groups((heap, codes), state, context.tables))
-                .unwrap_or_default(),
+            Finder::ByThread(threads) => {
+                let state = threads.state(heap, head, context.broker);
+                let read = |_| {
+                    let groups = chain::groups((heap, codes), state?, context.tables);
+                    groups.is_none().then(|| heap.memory.forget());
+                    groups
+                };
+                (0..ATTEMPTS).find_map(read).unwrap_or_default()
+            }
         };
         if groups.is_empty() && !was_in_python {
             return None;
@@ -95,11 +103,17 @@ impl Python {
         let (is_by_thread, mut is_late) = (matches!(finder, Finder::ByThread(_)), false);
         let check = |group: Option<&Group>, evidence: Option<Evidence>| {
             let (frames, is_confirmed) = match (group, evidence.filter(|_| is_by_thread)) {
-                // A blocked thread has not moved.
-                (Some(group), Some(evidence)) if head.cause != Cause::Switch => {
-                    evidence.correct(&group.frames, (heap, codes), slots, context.tables)
+                (Some(group), Some(evidence)) if !was_found_blocked(head) => {
+                    match evidence.correct(&group.frames, (heap, codes), slots, context.tables) {
+                        Some(corrected) => corrected,
+                        // With nothing against it, a thread that has blocked is taken to be there still.
+                        None if head.cause == Cause::Switch || group.frames.is_empty() => {
+                            (group.ids(), true)
+                        }
+                        None => ([vec![context.tables.late_marker()], group.ids()].concat(), false),
+                    }
                 }
-                (Some(group), _) => (group.frames.iter().map(|frame| frame.id).collect(), true),
+                (Some(group), _) => (group.ids(), true),
                 (None, evidence) => {
                     (evidence?.sampled_frames((heap, codes), slots, context.tables)?, false)
                 }

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::heap::{Heap, small};
 use super::positions::{self, Position};
+use super::process::MAX_KEPT_BYTES;
 use super::strings;
 use crate::elf::Name;
 use crate::heartbeat;
@@ -55,6 +56,7 @@ impl Functions {
     pub fn get(&mut self, heap: &mut Heap, shared: u64) -> Option<&mut Function> {
         let identity = Identity::read(heap, shared)?;
         if self.by_shared.get(&shared).is_none_or(|known| known.identity != identity) {
+            (self.kept_bytes <= 2 * MAX_KEPT_BYTES).then_some(())?;
             let script = self.script(heap, identity);
             let function = Function::read(heap, identity, script)?;
             self.kept_bytes += BYTES_FOR_EACH + function.name.text.len();

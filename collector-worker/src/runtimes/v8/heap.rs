@@ -8,7 +8,7 @@ use crate::runtimes::memory::Memory;
 /// The tag of a pointer. A weak one has the next bit too, and a small integer has neither.
 const TAG: u64 = 1;
 const TAG_BITS: u64 = 3;
-const MAX_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 256 << 10;
 const MAX_MAPS: usize = 1024;
 /// Types from here on are those of JavaScript's objects, whose maps come and go.
 const FIRST_OBJECT_TYPE: u64 = 1024;

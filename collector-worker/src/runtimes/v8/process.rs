@@ -5,7 +5,7 @@
 
 use safeprof_protocol::runtime::Obstacle;
 
-use super::code::{Codes, Kind};
+use super::code::{Code, Codes, Kind};
 use super::functions::Functions;
 use super::heap::{Heap, is_pointer, small};
 use super::layout::Layout;
@@ -20,7 +20,7 @@ use crate::tasks::AddressSpace;
 use crate::unwind::{Call, Registers, Step};
 
 /// The cache size for one process, beyond which the next sample starts anew.
-const MAX_KEPT_BYTES: usize = 16 << 20;
+pub const MAX_KEPT_BYTES: usize = 16 << 20;
 /// How many words code without a frame may have pushed above its return address.
 const MAX_PUSHED_WORDS: u64 = 12;
 /// The slots of a frame that tell whose it is.
@@ -83,7 +83,7 @@ impl Node {
     /// `None` if the address is not in code of V8's heap.
     pub fn visit_compiled(&mut self, visit: &mut Visit) -> Option<Step> {
         let address = visit.frame.address;
-        let kind = self.codes.find(&mut self.heap, address)?.kind;
+        let &mut Code { kind, first_seen_ns, .. } = self.codes.find(&mut self.heap, address)?;
         let is_leaf = visit.frame.is_interrupted() && !visit.is_building_frame();
         let needs_check = is_leaf || !is_fresh(&visit.frame.sample.head);
         let owns_frame = needs_check.then(|| self.owns_frame(kind, visit)).flatten();
@@ -95,17 +95,18 @@ impl Node {
                     (shared, address),
                     visit.tables,
                 );
-                id.map(|id| (id, code.first_seen_ns))
+                id.map(|id| (id, first_seen_ns))
             }
             Kind::Baseline { bytecode } => self
                 .function_in_frame(visit)
                 .filter(|&shared| self.heap.bytecode_of(shared) == Some(bytecode))
                 .and_then(|it| self.functions.frame(&mut self.heap, (it, None), visit.tables)),
-            Kind::Other => Some((self.other(visit.tables), 0)),
+            Kind::Other => Some((self.other(visit.tables), first_seen_ns)),
         };
         match owns_frame {
+            // Only the frame could say whose baseline code this is.
             Some(false) if is_leaf => {
-                visit.frames.extend(named.map(|it| it.0));
+                named.into_iter().for_each(|named| self.add(visit, Some(named)));
                 return Some(self.visit_builtin(visit));
             }
             // Other code has taken the place of what the frame ran.

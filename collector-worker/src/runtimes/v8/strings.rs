@@ -4,7 +4,7 @@ use super::heap::{Heap, small, untagged};
 use crate::heartbeat;
 
 const MAX_NAME_UNITS: u64 = 1024;
-const MAX_SOURCE_UNITS: u64 = 64 << 20;
+const MAX_SOURCE_UNITS: u64 = 24 << 20;
 const MAX_PARTS: usize = 4096;
 const UNITS_AT_ONCE: u64 = 128 << 10;
 

@@ -197,7 +197,7 @@ impl<'a> CpuMethod<'a> {
         samples: bool,
     ) -> Result<bool, Fault> {
         let full_hz = context.setup.sampling.rates.cpu_hz;
-        let Plan::Sample { duty } = self.controller.plan(sharers, &context.setup.costs, full_hz)
+        let Plan::Sample { duty } = self.controller.plan(sharers, &context.setup.costs(), full_hz)
         else {
             return Ok(false);
         };
@@ -243,7 +243,7 @@ impl<'a> CpuMethod<'a> {
             .during(Step::UseBpf)?;
 
         let period = self.clocks.as_ref().map_or(0.0, |clocks| clocks.period.as_secs_f64());
-        self.controller.add(&counts, &context.setup.costs, period, elapsed.as_secs_f64());
+        self.controller.add(&counts, &context.setup.costs(), period, elapsed.as_secs_f64());
         if let Some(clocks) = self.clocks.as_mut().filter(|_| !self.controller.affords_sideband()) {
             clocks.open_trackers_on(context, |_| false).during(Step::ControlEvent)?;
         }

@@ -128,7 +128,7 @@ impl TaskMethod {
         context: &mut Context,
         facts: IntervalFacts,
     ) -> Result<IntervalReport, Fault> {
-        let (elapsed, costs) = (facts.elapsed.as_secs_f64(), &context.setup.costs);
+        let (elapsed, costs) = (facts.elapsed.as_secs_f64(), &context.setup.costs());
         let controller = self.windows.controller;
         match self.windows.end_open_interval(context, facts).during(Step::ControlEvent)? {
             Some((report, switches)) => {
