@@ -4,14 +4,19 @@
 //! gives what was understood. Its `seeds` are sound inputs, made from the project's own files.
 
 pub mod elf;
+pub mod hotspot;
 pub mod jit;
 pub mod journal;
 pub mod messages;
+pub mod php;
 pub mod policy;
 pub mod proc_text;
+mod process;
 pub mod python;
 pub mod recording;
 pub mod ring;
+pub mod ruby;
+pub mod v8;
 mod worker;
 
 pub struct Target {
@@ -30,5 +35,6 @@ macro_rules! targets {
 
 pub const TARGETS: &[Target] = targets! {
     elf: "hot", jit: "hot", journal: "safeprof-journal 1", messages: "Ok(", policy: "max_overhead",
-    proc_text: "hot", python: "hot;", recording: "libc.so.6", ring: "hot"
+    proc_text: "hot", python: "hot;", recording: "libc.so.6", ring: "hot",
+    hotspot: "app.App.hot;app.App.hot;app.App.hot", v8: "hot;hot;hot;", ruby: "hot;", php: "App::hot;"
 };

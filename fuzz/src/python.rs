@@ -1,28 +1,18 @@
 //! The memory of a Python process, from address 0.
 
-use std::process::Command;
 use std::sync::LazyLock;
 
 use safeprof_protocol::broker::Query;
 
+use crate::process::Program;
 use crate::worker::{self, BASE, LIBRARY, STACK, exec, mapping, sample};
 
 const MEMORY_BYTES: usize = 0x3000;
 
-/// Where the stand-in for the interpreter has its symbols.
-static SYMBOLS: LazyLock<String> = LazyLock::new(|| {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, &*LIBRARY).unwrap();
-    String::from_utf8(Command::new("nm").arg(file.path()).output().unwrap().stdout).unwrap()
-});
-
-fn address_of(symbol: &str) -> u64 {
-    let line = SYMBOLS.lines().find(|line| line.ends_with(symbol)).unwrap();
-    BASE + u64::from_str_radix(&line[..16], 16).unwrap()
-}
+static PROGRAM: LazyLock<Program> = LazyLock::new(|| Program::new(include_str!("library.c")));
 
 pub fn read(memory: &[u8]) -> String {
-    let pc = address_of("_PyEval_EvalFrameDefault");
+    let pc = PROGRAM.address_of("_PyEval_EvalFrameDefault");
     let sample = sample(0, &[], pc, &[pc + 1, 0, 0, 0, 0, 0, 0, 0]);
     let records = [exec(), mapping(BASE, "/python"), sample.repeat(2)].concat();
     worker::run(&records, |query| match query {
@@ -37,7 +27,7 @@ pub fn read(memory: &[u8]) -> String {
 pub fn seeds() -> Vec<Vec<u8>> {
     let [interpreter, thread, frame, code, name, file, lines, kind] =
         [0x100, 0x200, 0x300, 0x400, 0x600, 0x700, 0x800, 0x900];
-    let (runtime, version) = (address_of("_PyRuntime"), address_of("Py_Version"));
+    let (runtime, version) = (PROGRAM.address_of("_PyRuntime"), PROGRAM.address_of("Py_Version"));
     let text = |bytes: &[u8; 8]| u64::from_ne_bytes(*bytes);
     let objects = [
         [(code, 1), (code + 8, kind), (code + 16, 50)],

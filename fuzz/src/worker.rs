@@ -51,8 +51,12 @@ pub static LIBRARY: LazyLock<Vec<u8>> = LazyLock::new(|| library("true"));
 
 /// `library.c`, as small as it links, after a shell command has had its way with `a.out`.
 pub fn library(afterwards: &str) -> Vec<u8> {
+    library_of(include_str!("library.c"), afterwards)
+}
+
+pub fn library_of(source: &str, afterwards: &str) -> Vec<u8> {
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("library.c"), include_str!("library.c")).unwrap();
+    fs::write(directory.path().join("library.c"), source).unwrap();
     let script = format!(
         "cc -O2 -g -shared -fPIC -nostdlib -Wl,-z,noseparate-code,-z,norelro library.c; {afterwards}"
     );
@@ -118,12 +122,17 @@ pub fn mapping(start: u64, path: &str) -> Vec<u8> {
 
 /// `extra` is what the source puts before the callchain.
 pub fn sample(source: u64, extra: &[u64], pc: u64, stack: &[u64]) -> Vec<u8> {
-    let (fp, size) = (STACK + 16, 8 * stack.len() as u64);
+    let fp = STACK + 16;
     let registers = match cfg!(target_arch = "x86_64") {
         true => [&[pc; 6][..], &[fp, STACK, pc], &[0; 8]].concat(),
         false => [&[0; 29][..], &[fp, pc, STACK, pc]].concat(),
     };
-    let body = [&[source, PID, TIME_NS], extra, &[0, 2], &registers, &[size], stack, &[size]];
+    sample_with([source, PID, TIME_NS], extra, &registers, stack)
+}
+
+pub fn sample_with(head: [u64; 3], extra: &[u64], registers: &[u64], stack: &[u64]) -> Vec<u8> {
+    let size = 8 * stack.len() as u64;
+    let body = [&head, extra, &[0, 2], registers, &[size], stack, &[size]];
     record(9, &words(&body.concat()))
 }
 

@@ -114,13 +114,14 @@ fn an_agent_reads_it_in_a_container_in_each_segment() {
 #[test]
 #[ignore = "needs tests/install-runtimes"]
 fn samples_stop_waking_the_worker_once_the_runtime_is_gone() {
-    let scene = Scene::with(&["steady"]);
+    let scene = Scene::with(&["steady.c"]);
     let python = "/usr/bin/python3 -c \"for _ in range(10**7): pass\"";
     let running = scene.start(&format!(
         "safeprof collect --max-overhead 50% -- sh -c '{python}; touch gone; steady'"
     ));
     scene.wait_for_file("gone");
-    let worker = running.process.child("safeprof-superv").child("safeprof-worker");
+    let supervisor = running.process.child("safeprof-superv");
+    let worker = supervisor.child("safeprof-worker");
     let counts = || {
         let wake_ups: f64 = worker.status("voluntary_ctxt_switches").parse().unwrap();
         (wake_ups, scene.report().samples())

@@ -52,7 +52,7 @@ fn inlined_methods_and_the_jvms_own_threads_have_their_names() {
             let report = scene.json(&format!("safeprof report --format json --thread '{thread}'"));
             assert!(report.total_s("Thread::call_run") > 0.0, "{thread}: {report}");
         }
-        let only_middle = "-Xcomp '-XX:CompileCommand=compileonly,Nested::*' \
+        let only_middle = "-Xcomp -XX:TieredStopAtLevel=1 '-XX:CompileCommand=compileonly,Nested::*' \
                            '-XX:CompileCommand=inline,Nested::*' '-XX:CompileCommand=dontinline,Nested::middle'";
         let report =
             scene.profile(&format!("--max-overhead 50% -- {java} {only_middle} Nested split 1"));

@@ -200,6 +200,7 @@ impl Methods {
 
 /// A part that is found by these fields, of which one may be left empty.
 fn part(structs: &Structs, base: &str, offset: &str) -> Option<Part> {
-    let field = |name| if name == "" { Some(None) } else { structs.field(&[name]).map(Some) };
+    let field =
+        |name: &str| if name.is_empty() { Some(None) } else { structs.field(&[name]).map(Some) };
     Some(Part { base: field(base)?, offset: field(offset)? })
 }

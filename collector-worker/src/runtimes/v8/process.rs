@@ -120,7 +120,7 @@ impl Node {
     /// Adds the function that a built-in runs for, or finds the compiled code that has called it.
     pub fn visit_builtin(&mut self, visit: &mut Visit) -> Step {
         if visit.frame.is_interrupted() {
-            if let Some(step) = self.to_frameless_caller(visit) {
+            if let Some(step) = self.frameless_caller(visit) {
                 return step;
             } else if visit.is_building_frame() {
                 return Step::FramePointer;
@@ -138,7 +138,7 @@ impl Node {
     }
 
     /// A return address near the top of the stack may be stale, unless its code owns the frame.
-    fn to_frameless_caller(&mut self, visit: &Visit) -> Option<Step> {
+    fn frameless_caller(&mut self, visit: &Visit) -> Option<Step> {
         let (top, fp) = (visit.registers.sp(), visit.registers.fp());
         let slots = (0..MAX_PUSHED_WORDS).map(|words| top.wrapping_add(8 * words));
         slots.take_while(|&slot| slot < fp.wrapping_sub(FIXED_BYTES)).find_map(|slot| {
