@@ -1,6 +1,7 @@
 //! Support for language runtimes, such as interpreters and JIT compilers, whose frames cannot be
 //! named or unwound from ELF files alone. [`Runtime`] explains how to add one.
 
+mod callers;
 mod go;
 mod hotspot;
 mod interpreter;

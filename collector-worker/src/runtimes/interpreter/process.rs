@@ -7,6 +7,7 @@ use super::{Interpreter, Role, Runs, Visited};
 use crate::event::Sample;
 use crate::limits::Limits;
 use crate::output::Tables;
+use crate::runtimes::callers::{Callers, Seen};
 use crate::runtimes::{Walk, is_fresh, was_found_blocked};
 
 /// The thread changes its frames while they are read, and may have come to rest at the next try.
@@ -16,14 +17,15 @@ pub struct Process<I> {
     reader: I,
     functions: Functions,
     owners: Owners,
+    callers: Callers,
     /// Whether a stack has shown that the interpreter's entry has a symbol.
     has_named_entry: bool,
 }
 
 impl<I: Interpreter> Process<I> {
     pub fn new(reader: I) -> Self {
-        let (functions, owners) = Default::default();
-        Self { reader, functions, owners, has_named_entry: false }
+        let (functions, owners, callers) = Default::default();
+        Self { reader, functions, owners, callers, has_named_entry: false }
     }
 
     pub fn add_frames(
@@ -34,7 +36,7 @@ impl<I: Interpreter> Process<I> {
         tables: &mut Tables,
     ) {
         if limits.free_memory() == 0 || self.functions.is_large() {
-            self.functions = Functions::default();
+            (self.functions, self.callers) = Default::default();
         }
         let has_entry = visited.iter().any(|it| it.role.is_entry());
         self.has_named_entry |= has_entry;
@@ -90,30 +92,34 @@ impl<I: Interpreter> Process<I> {
         (is_still, is_running): (bool, bool),
         tables: &mut Tables,
     ) -> Option<Interpreted> {
-        let Self { reader, functions, owners, .. } = self;
+        let Self { reader, functions, owners, callers, .. } = self;
         let as_read = late.first().filter(|_| is_still).map(|frame| (0, frame.pointer));
         let confirmed = evidence.confirm(late, owners).or(as_read);
-        let mut interpreted = Interpreted::default();
-        let skipped = match confirmed {
-            Some((depth, _)) => depth,
-            None => {
-                let leaf =
-                    evidence.words().find_map(|it| Some((functions.around(reader, it)?, it)));
-                let leaf = leaf.and_then(|(code, it)| functions.frame(reader, (&code, it), tables));
-                (is_running || leaf.is_some()).then_some(())?;
-                interpreted.sampled.extend(leaf.into_iter().chain([tables.late_marker()]));
-                interpreted.counts_from_outside = true;
-                evidence.later_frames(late)
-            }
+        let seen = |(depth, frame): (usize, &Running)| {
+            let pointer = confirmed.filter(|it| it.0 == depth).map_or(frame.pointer, |it| it.1);
+            let id = functions.frame(reader, (&frame.code, pointer), tables)?;
+            Some(Seen { key: (frame.address, frame.code.start), id, is_entry: frame.is_entry })
         };
-        let mut pointer = confirmed.map(|(_, pointer)| pointer);
-        for group in late.get(skipped..)?.split_inclusive(|frame| frame.is_entry) {
-            let id = |it: &Running| {
-                functions.frame(reader, (&it.code, pointer.take().unwrap_or(it.pointer)), tables)
-            };
-            interpreted.groups.push(group.iter().filter_map(id).collect());
+        let seen: Vec<_> =
+            late.iter().enumerate().map(seen).collect::<Option<_>>().unwrap_or_default();
+        callers.learn(seen.iter().copied());
+        let groups_from = |depth| {
+            let groups = seen.get(depth..).unwrap_or_default().split_inclusive(|it| it.is_entry);
+            groups.map(|group| group.iter().map(|it| it.id).collect()).collect()
+        };
+        if let Some((depth, _)) = confirmed.filter(|_| !seen.is_empty()) {
+            return Some(Interpreted { groups: groups_from(depth), ..Interpreted::default() });
         }
-        Some(interpreted)
+        let leaf = evidence.words().find_map(|it| Some((functions.around(reader, it)?, it)));
+        (is_running || leaf.is_some()).then_some(())?;
+        let usual =
+            leaf.as_ref().and_then(|(code, _)| callers.recall(code.start, evidence.words()));
+        let leaf = leaf.and_then(|(code, it)| functions.frame(reader, (&code, it), tables));
+        Some(Interpreted {
+            sampled: leaf.into_iter().chain([tables.late_marker()]).collect(),
+            groups: usual.unwrap_or_else(|| groups_from(evidence.later_frames(late))),
+            counts_from_outside: true,
+        })
     }
 
     fn merge(&self, walk: Walk, visited: &[Visited], interpreted: Interpreted) {

@@ -7,6 +7,7 @@ use super::code::{Bytecode, Codes};
 use super::heap::Heap;
 use super::slots::Slots;
 use crate::output::Tables;
+use crate::runtimes::callers::{Callers, Seen};
 use crate::unwind::Registers;
 
 /// The size of the blocks in which CPython allocates frames. Only a very large frame gets more.
@@ -30,6 +31,22 @@ pub struct Evidence<'a> {
     pub is_innermost: bool,
 }
 
+/// What earlier samples of a process have shown.
+#[derive(Default)]
+pub struct Learned {
+    slots: Slots,
+    callers: Callers,
+}
+
+impl Learned {
+    /// Takes the frames of one evaluator call, innermost first.
+    pub fn add(&mut self, frames: &[LateFrame]) {
+        let seen =
+            |it: &LateFrame| Seen { key: (it.address, it.code.start), id: it.id, is_entry: false };
+        self.callers.learn(frames.iter().map(seen));
+    }
+}
+
 impl Evidence<'_> {
     pub fn slot_words(&self) -> impl Iterator<Item = u64> + Clone {
         self.slots.as_chunks().0.iter().copied().map(u64::from_ne_bytes)
@@ -45,12 +62,16 @@ impl Evidence<'_> {
         values
     }
 
-    /// The frames of an evaluator that has returned since: the function that it ran, after a marker
-    /// for any callers that it ran as well.
+    /// The callers that a function has had at the frame address that the evaluator holds.
+    fn usual_callers(&self, code: Bytecode, callers: &Callers) -> Option<Vec<u32>> {
+        callers.recall(code.start, self.registers.callee_saved().chain(self.slot_words()))?.pop()
+    }
+
+    /// The frames of an evaluator that has returned since: the function that it ran, and a marker.
     pub fn sampled_frames(
         &self,
         (heap, codes): (&mut Heap, &mut Codes),
-        slots: &Slots,
+        Learned { slots, callers }: &Learned,
         tables: &mut Tables,
     ) -> Option<Vec<u32>> {
         let pointers =
@@ -58,7 +79,8 @@ impl Evidence<'_> {
         let pointers: Vec<_> = pointers.filter(|&(_, instruction)| instruction > 0).collect();
         let &(code, instruction) = pointers.iter().max_by_key(|it| it.1)?;
         pointers.iter().all(|it| it.0 == code).then_some(())?;
-        Some(vec![codes.frame(code, instruction, tables)?, tables.late_marker()])
+        let sampled = vec![codes.frame(code, instruction, tables)?, tables.late_marker()];
+        Some([sampled, self.usual_callers(code, callers).unwrap_or_default()].concat())
     }
 
     /// Returns the frame ids to record, innermost first, and whether the sample confirms them.
@@ -67,7 +89,7 @@ impl Evidence<'_> {
         &self,
         late: &[LateFrame],
         (heap, codes): (&mut Heap, &mut Codes),
-        slots: &mut Slots,
+        Learned { slots, callers }: &mut Learned,
         tables: &mut Tables,
     ) -> Option<(Vec<u32>, bool)> {
         let words = self.registers.callee_saved().chain(self.slot_words());
@@ -89,21 +111,18 @@ impl Evidence<'_> {
         let (code, instruction) = pointers.max_by_key(rank)?;
         let leaf = codes.frame(code, instruction, tables);
         let same = late.iter().position(|frame| frame.code == code && holds(frame.address));
-        // If the function has returned since, the next one that its caller called has the same
-        // frame address.
-        let in_registers =
-            |frame: &LateFrame| self.registers.callee_saved().any(|it| it == frame.address);
-        if let Some(depth) = same.or_else(|| late.iter().position(in_registers)) {
+        if let Some(depth) = same {
             return Some((leaf.into_iter().chain(ids_from(depth + 1)).collect(), true));
         }
-        // The callers are uncertain. Drop the frames at or above the sampled one's address, which
-        // were certainly called later.
+        // The callers are uncertain. Of those that were read, the frames at or above the sampled
+        // one's address were certainly called later.
         let is_near =
             |&it: &u64| late.iter().any(|frame| it.abs_diff(frame.address) < FRAME_BLOCK_BYTES);
         let sampled = self.registers.callee_saved().filter(is_near).min().unwrap_or(u64::MAX);
         let later =
             late.iter().rposition(|it| it.address.wrapping_sub(sampled) < FRAME_BLOCK_BYTES);
-        let callers = ids_from(later.map_or(0, |depth| depth + 1));
+        let as_read = || ids_from(later.map_or(0, |depth| depth + 1)).collect();
+        let callers = self.usual_callers(code, callers).unwrap_or_else(as_read);
         Some((leaf.into_iter().chain([tables.late_marker()]).chain(callers).collect(), false))
     }
 }

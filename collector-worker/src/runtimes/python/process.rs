@@ -4,12 +4,11 @@ use safeprof_protocol::runtime::Obstacle;
 
 use super::chain;
 use super::code::Codes;
-use super::evidence::Evidence;
+use super::evidence::{Evidence, Learned};
 use super::frame_objects::FrameObjects;
 use super::heap::Heap;
 use super::layout::Layout;
 use super::merge::{Group, Walk};
-use super::slots::Slots;
 use super::symbols::PythonSymbols;
 use super::threads::Threads;
 use crate::event::{Cause, SampleHead};
@@ -37,7 +36,7 @@ pub struct Python {
     heap: Heap,
     finder: Finder,
     codes: Codes,
-    slots: Slots,
+    learned: Learned,
     limits: Limits,
 }
 
@@ -64,7 +63,7 @@ impl Python {
             heap: Heap::new(memory, layout),
             finder,
             codes: Codes::default(),
-            slots: Slots::default(),
+            learned: Learned::default(),
             limits,
         })
     }
@@ -76,10 +75,10 @@ impl Python {
         walk: Walk,
         context: &mut WalkContext,
     ) -> Option<Outcome> {
-        let Self { heap, finder, codes, slots, limits } = self;
+        let Self { heap, finder, codes, learned, limits } = self;
         let was_in_python = walk.has_evaluator();
         if limits.free_memory() == 0 || codes.is_large() {
-            *codes = Codes::default();
+            (*codes, *learned) = Default::default();
         }
         heap.memory.forget();
         if !is_fresh(head) {
@@ -94,7 +93,9 @@ impl Python {
                     groups.is_none().then(|| heap.memory.forget());
                     groups
                 };
-                (0..ATTEMPTS).find_map(read).unwrap_or_default()
+                let groups = (0..ATTEMPTS).find_map(read).unwrap_or_default();
+                groups.iter().for_each(|group| learned.add(&group.frames));
+                groups
             }
         };
         if groups.is_empty() && !was_in_python {
@@ -104,7 +105,7 @@ impl Python {
         let check = |group: Option<&Group>, evidence: Option<Evidence>| {
             let (frames, is_confirmed) = match (group, evidence.filter(|_| is_by_thread)) {
                 (Some(group), Some(evidence)) if !was_found_blocked(head) => {
-                    match evidence.correct(&group.frames, (heap, codes), slots, context.tables) {
+                    match evidence.correct(&group.frames, (heap, codes), learned, context.tables) {
                         Some(corrected) => corrected,
                         // With nothing against it, a thread that has blocked is taken to be there still.
                         None if head.cause == Cause::Switch || group.frames.is_empty() => {
@@ -115,7 +116,7 @@ impl Python {
                 }
                 (Some(group), _) => (group.ids(), true),
                 (None, evidence) => {
-                    (evidence?.sampled_frames((heap, codes), slots, context.tables)?, false)
+                    (evidence?.sampled_frames((heap, codes), learned, context.tables)?, false)
                 }
             };
             is_late |= !is_confirmed;
