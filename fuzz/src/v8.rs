@@ -6,7 +6,7 @@ use crate::process::{CODE, FP, Memory, PC, Program, STACK};
 
 /// The `v8dbg_` variables, with the values of Node 24 for all but the types.
 const PUBLISHED: &str = "SmiShiftSize=31 FirstJSFunctionType=2065 LastJSFunctionType=2081 \
-    type_SharedFunctionInfo__=130 type_SharedFunctionInfoWrapper__=131 type_ScopeInfo__=132 type_Script__=133 \
+    type_SharedFunctionInfo__=130 type_SharedFunctionInfoWrapper__=131 type_ScopeInfo__=132 type_Script__=133 type_Oddball__=129 \
     type_BytecodeArray__=134 type_Code__=135 type_InstructionStream__=136 type_ByteArray__=137 \
     type_TrustedByteArray__=138 class_String__length__=12 class_SeqOneByteString__chars__=16 \
     class_ConsString__first__=16 class_ConsString__second__=24 class_JSFunction__shared__=32 \
@@ -20,6 +20,8 @@ const PUBLISHED: &str = "SmiShiftSize=31 FirstJSFunctionType=2065 LastJSFunction
     DeoptimizationDataInliningPositionsIndex=8 off_fp_context=-8 off_fp_function=-16 off_fp_bytecode_array=-32 \
     off_fp_bytecode_offset=-40 InterpreterBytecodeArrayRegister=12 InterpreterBytecodeOffsetRegister=9 \
     class_Map__instance_type__=12 class_FixedArrayBase__length__=8 class_FixedArray__data__=16";
+/// The map of all maps, which is its own.
+const META_MAP: u64 = 0xf0;
 const TRAMPOLINE: &str = "Builtins_InterpreterEntryTrampoline";
 
 static PROGRAM: LazyLock<Program> = LazyLock::new(|| {
@@ -47,13 +49,14 @@ fn small(number: u64) -> u64 {
 
 /// Adds an object with a map of its own, and returns its tagged pointer.
 fn object(memory: &mut Memory, kind: u64, fields: &[u64], text: &[u8]) -> u64 {
-    let map = memory.add_words(&[0, small(kind)]) + 1;
+    let map = memory.add_words(&[META_MAP + 1, small(kind)]) + 1;
     memory.add_with_text(&[&[map], fields].concat(), text) + 1
 }
 
 /// An optimized function with itself inlined, which it has also called from the interpreter.
 pub fn seeds() -> Vec<Vec<u8>> {
     let memory = &mut Memory::default();
+    memory.set(META_MAP, &[META_MAP + 1]);
     for (name, value) in variables() {
         memory.write(PROGRAM.address_of(&name), &value.to_ne_bytes());
     }

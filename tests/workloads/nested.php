@@ -79,7 +79,7 @@ function nap(): void
 /** @return list<string> */
 function hoard(): array
 {
-    for ($kept = []; count($kept) < 100;) {
+    for ($kept = []; count($kept) < 50;) {
         $kept[] = str_repeat('x', 1 << 20);
     }
     return $kept;

@@ -95,13 +95,16 @@ fn an_unloaded_class_does_not_lend_its_name_to_the_next() {
 #[ignore = "needs tests/install-runtimes"]
 fn another_version_is_said_and_is_named_by_the_map_that_it_writes_with_the_flags_that_are_given() {
     let (scene, java) = (scene(), conda("java22", "java"));
-    let unnamed = scene.run(&format!("safeprof collect -- {java} Nested split 1")).exited(0);
+    let unnamed = scene
+        .run(&format!("safeprof collect --max-overhead 50% -- {java} Nested split 1"))
+        .exited(0);
     let unnamed = unnamed.said("runtime-unreadable").said("jit-unnamed");
     assert!(unnamed.stderr.contains("it is version 22"), "{}", unnamed.stderr);
     let flags = unnamed.stderr.split_once("start it as: java").unwrap().1.lines().next().unwrap();
     // Interpreted and inlined methods are not in the map.
     let compiled = "-Xcomp '-XX:CompileCommand=compileonly,Nested::*' -XX:-Inline";
-    let report = scene.profile(&format!("-- {java} {flags} {compiled} Nested split 2"));
+    let report =
+        scene.profile(&format!("--max-overhead 50% -- {java} {flags} {compiled} Nested split 2"));
     let _ = std::fs::remove_file(format!("/tmp/perf-{}.map", report.list("processes")[0]["pid"]));
     assert_mostly(&scene, "cpu", "Nested.middle;Nested.sixty;Nested.burn", 35.0);
     assert_mostly(&scene, "cpu", "JavaMain", 70.0);

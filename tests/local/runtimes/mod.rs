@@ -63,7 +63,7 @@ pub fn assert_called_only_by(scene: &Scene, caller: &str, callee: &str) {
     let is_wrong = |it: &&str| has(it, callee) && !has(it, caller) && !it.contains("[read late]");
     let mut whole = stacks.lines().filter(|it| !it.split(';').nth(1).unwrap().starts_with('['));
     assert_eq!(whole.find(is_wrong), None);
-    assert!(stacks.lines().any(|it| has(it, callee) && has(it, caller)), "{stacks}");
+    assert!(stacks.lines().any(|it| has(it, callee) && has(it, caller)), "{callee} is missing");
 }
 
 #[track_caller]

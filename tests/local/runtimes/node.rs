@@ -61,8 +61,8 @@ fn code_that_was_freed_or_moved_does_not_lend_its_name_to_the_next() {
     for node in nodes() {
         let flags = "--expose-gc --stress-compaction --no-compilation-cache";
         scene.profile(&format!("--max-overhead 50% -- {node} {flags} nested.js generate"));
-        assert_called_only_by(&scene, "runB", "madeB");
-        assert_called_only_by(&scene, "runC", "madeC");
+        assert_called_only_by(&scene, "generate;runB;runMade", "madeB");
+        assert_called_only_by(&scene, "generate;runC;runMade", "madeC");
     }
 }
 
@@ -79,13 +79,15 @@ fn another_version_is_said_and_is_named_by_a_perf_map_or_a_jitdump_file_also_in_
         format!("{container} {with} --perf-basic-prof {quietly} -e \"$(cat nested.js)\" script"),
         format!("{with} --perf-prof nested.js"),
     ] {
-        let report = scene.profile(&format!("-- {command} split 2"));
+        let report = scene.profile(&format!("--max-overhead 50% -- {command} split 2"));
         assert_mostly(&scene, "cpu", "middle;sixty;burn", 35.0);
         assert_mostly(&scene, "cpu", "node::Start", 70.0);
         assert!(!report.has_diagnostic("jit-unnamed"), "{report}");
     }
     assert_eq!(scene.report().named("/functions", "burn").0["line"], 18);
-    let unnamed = scene.run(&format!("safeprof collect -- {node} nested.js split 1")).exited(0);
+    let unnamed = scene
+        .run(&format!("safeprof collect --max-overhead 50% -- {node} nested.js split 1"))
+        .exited(0);
     let unnamed = unnamed.said("runtime-unreadable").said("jit-unnamed");
     for text in ["it has V8 10.2", "node --perf-basic-prof"] {
         assert!(unnamed.stderr.contains(text), "{}", unnamed.stderr);

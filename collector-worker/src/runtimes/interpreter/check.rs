@@ -19,10 +19,11 @@ pub struct Running {
 }
 
 /// The registers that the innermost interpreted frame was run with.
-pub struct Evidence {
+pub enum Evidence {
     /// More than one set, if symbols do not say which C frame is the evaluator.
-    registers: Vec<Registers>,
-    is_compiled: bool,
+    Interpreted(Vec<Registers>),
+    /// Its other registers may be those of an evaluator further out.
+    Compiled { pc: u64, frame: u64 },
 }
 
 /// Which function has been read most often at each address of compiled code, and by what lead.
@@ -30,39 +31,47 @@ pub struct Evidence {
 pub struct Owners(FxHashMap<u64, (u64, u8)>);
 
 impl Evidence {
-    pub fn of(visited: &[Visited]) -> Self {
+    pub fn of(visited: &[Visited], frame_register: u8) -> Self {
         let inside = visited.iter().take_while(|it| it.role != Role::Entry);
-        let (frames, is_compiled) = match inside.clone().find(|it| it.role.runs_code()) {
-            Some(runner) => (vec![runner], runner.role == Role::Compiled),
-            None => (inside.collect(), false),
-        };
-        Self { registers: frames.iter().filter_map(|it| it.registers).collect(), is_compiled }
+        let runner = inside.clone().find(|it| it.role.runs_code());
+        let frames = runner.map_or_else(|| inside.collect(), |runner| vec![runner]);
+        let mut registers = frames.into_iter().filter_map(|it| it.registers);
+        match runner.filter(|it| it.role == Role::Compiled).and_then(|_| registers.next()) {
+            Some(it) => Self::Compiled { pc: it.pc(), frame: it.get(frame_register) },
+            None => Self::Interpreted(registers.collect()),
+        }
     }
 
-    pub fn words(&self) -> impl Iterator<Item = u64> {
-        self.registers.iter().flat_map(Registers::callee_saved)
+    /// The values among which the frame's address and the bytecode pointer may be.
+    pub fn words(&self) -> Vec<u64> {
+        match self {
+            Self::Interpreted(all) => all.iter().flat_map(Registers::callee_saved).collect(),
+            &Self::Compiled { frame, .. } => vec![frame],
+        }
     }
 
     /// The depth of the frame that the sample was taken in, and its instruction, if it is still there.
     pub fn confirm(&self, late: &[Running], owners: &mut Owners) -> Option<(usize, u64)> {
-        self.registers.iter().find_map(|registers| {
-            let is_held = |frame: &Running| registers.callee_saved().any(|it| it == frame.address);
-            let mut held = late.iter().enumerate().filter(|(_, frame)| is_held(frame));
-            if self.is_compiled {
-                let (depth, frame) = held.next()?;
-                return owners
-                    .vote(registers.pc(), frame.code.start)
-                    .then_some((depth, frame.pointer));
+        let frames = || late.iter().enumerate();
+        match self {
+            &Self::Compiled { pc, frame } => {
+                let (depth, frame) = frames().find(|(_, it)| it.address == frame)?;
+                owners.vote(pc, frame.code.start).then_some((depth, frame.pointer))
             }
-            held.find_map(|(depth, frame)| {
-                Some((depth, registers.callee_saved().filter(|it| frame.code.contains(it)).max()?))
-            })
-        })
+            Self::Interpreted(all) => all.iter().map(Registers::callee_saved).find_map(|words| {
+                let mut held =
+                    frames().filter(|(_, frame)| words.clone().any(|it| it == frame.address));
+                held.find_map(|(depth, frame)| {
+                    Some((depth, words.clone().filter(|it| frame.code.contains(it)).max()?))
+                })
+            }),
+        }
     }
 
     /// The number of inner frames that were certainly called after the sample.
     pub fn later_frames(&self, late: &[Running]) -> usize {
-        let sampled = late.iter().position(|frame| self.words().any(|it| it == frame.address));
+        let words = self.words();
+        let sampled = late.iter().position(|frame| words.contains(&frame.address));
         sampled.map_or(0, |depth| depth + 1)
     }
 }

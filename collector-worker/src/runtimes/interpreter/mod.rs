@@ -33,6 +33,8 @@ pub const MAX_NAME_BYTES: usize = 1024;
 /// The reader of one process. All that it reads is hostile, and may be changing.
 pub trait Interpreter: Sized {
     const RUNTIME: runtime::Runtime;
+    /// The register in which its compiled code has the frame's address, on x86-64.
+    const FRAME_REGISTER: u8;
 
     /// The file as a program of this runtime, if it is one.
     fn find(file: &Elf, findings: &mut Findings) -> Option<Program>;

@@ -42,7 +42,7 @@ impl<I: Interpreter> Process<I> {
         self.has_named_entry |= has_entry;
         let is_running = has_entry || visited.iter().any(|it| it.role.runs_code());
         let late = is_fresh(&walk.sample.head).then(|| self.read(walk.sample, visited, tables));
-        let (late, evidence) = (late.flatten(), Evidence::of(visited));
+        let (late, evidence) = (late.flatten(), Evidence::of(visited, I::FRAME_REGISTER));
         // A blocked thread has not moved.
         let is_still =
             was_found_blocked(&walk.sample.head) && (is_running || !self.has_named_entry);
@@ -110,10 +110,12 @@ impl<I: Interpreter> Process<I> {
         if let Some((depth, _)) = confirmed.filter(|_| !seen.is_empty()) {
             return Some(Interpreted { groups: groups_from(depth), ..Interpreted::default() });
         }
-        let leaf = evidence.words().find_map(|it| Some((functions.around(reader, it)?, it)));
+        let leaf =
+            evidence.words().into_iter().find_map(|it| Some((functions.around(reader, it)?, it)));
         (is_running || leaf.is_some()).then_some(())?;
-        let usual =
-            leaf.as_ref().and_then(|(code, _)| callers.recall(code.start, evidence.words()));
+        let usual = leaf
+            .as_ref()
+            .and_then(|(code, _)| callers.recall(code.start, evidence.words().into_iter()));
         let leaf = leaf.and_then(|(code, it)| functions.frame(reader, (&code, it), tables));
         Some(Interpreted {
             sampled: leaf.into_iter().chain([tables.late_marker()]).collect(),

@@ -53,6 +53,7 @@ pub struct Php {
 
 impl Interpreter for Php {
     const RUNTIME: Runtime = Runtime::Php;
+    const FRAME_REGISTER: u8 = 14;
 
     fn find(file: &Elf, findings: &mut Findings) -> Option<Program> {
         findings.variable(file, "zend_pass_function")?;

@@ -82,6 +82,7 @@ pub struct Ruby {
 
 impl Interpreter for Ruby {
     const RUNTIME: Runtime = Runtime::Ruby;
+    const FRAME_REGISTER: u8 = 13;
 
     fn find(file: &Elf, findings: &mut Findings) -> Option<Program> {
         let version = findings.variable(file, "ruby_version")?;

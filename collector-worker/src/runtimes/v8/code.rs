@@ -54,9 +54,7 @@ pub struct Codes {
 impl Codes {
     /// What is cached is checked each time, since the collector moves code and reuses its place.
     pub fn find(&mut self, heap: &mut Heap, address: u64) -> Option<&mut Code> {
-        let is_current =
-            |it: &mut Code| describe(heap, it.object) == Some((it.range.clone(), it.kind));
-        if !self.cached(address).is_some_and(is_current) {
+        if !self.cached(address).is_some_and(|code| code.is_current(heap)) {
             let code = self.search(heap, address)?;
             self.by_start.extract_if(code.range.clone(), |_, _| true).for_each(drop);
             self.kept_bytes += BYTES_FOR_EACH + code.positions.len();
@@ -97,6 +95,13 @@ impl Codes {
 }
 
 impl Code {
+    /// A dead object may stay as it was, but new instructions overwrite the header that leads to it.
+    fn is_current(&self, heap: &mut Heap) -> bool {
+        let header = self.range.start.wrapping_sub(heap.layout.code.header_bytes);
+        heap.memory.word(header, 8) == Some(self.object)
+            && describe(heap, self.object) == Some((self.range.clone(), self.kind))
+    }
+
     /// The frame id for an address in the optimized code of `shared`.
     pub fn frame(
         &mut self,

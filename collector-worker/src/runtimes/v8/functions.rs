@@ -52,12 +52,11 @@ pub struct Functions {
 }
 
 impl Functions {
-    /// `None` for V8's built-in functions, which have no script.
     pub fn get(&mut self, heap: &mut Heap, shared: u64) -> Option<&mut Function> {
         let identity = Identity::read(heap, shared)?;
         if self.by_shared.get(&shared).is_none_or(|known| known.identity != identity) {
             (self.kept_bytes <= 2 * MAX_KEPT_BYTES).then_some(())?;
-            let script = self.script(heap, identity);
+            let script = self.script(heap, identity)?;
             let function = Function::read(heap, identity, script)?;
             self.kept_bytes += BYTES_FOR_EACH + function.name.text.len();
             self.kept_bytes += function.script.path.as_ref().map_or(0, String::len);
@@ -92,13 +91,14 @@ impl Functions {
         Some((id, first_seen_ns))
     }
 
-    fn script(&mut self, heap: &mut Heap, identity: Identity) -> Rc<Script> {
-        let read = || {
-            let script = Script::read(heap, identity.script);
+    fn script(&mut self, heap: &mut Heap, identity: Identity) -> Option<Rc<Script>> {
+        let key = (identity.script, identity.script_id);
+        if !self.scripts.contains_key(&key) {
+            let script = Script::read(heap, identity.script)?;
             self.kept_bytes += BYTES_FOR_EACH + 4 * script.line_ends.as_ref().map_or(0, Vec::len);
-            Rc::new(script)
-        };
-        self.scripts.entry((identity.script, identity.script_id)).or_insert_with(read).clone()
+            self.scripts.insert(key, Rc::new(script));
+        }
+        self.scripts.get(&key).cloned()
     }
 }
 
@@ -115,12 +115,14 @@ impl Function {
             true => slot(locals_index + 1).and_then(small),
             false => inferred.and_then(small).or_else(|| small(slot(names + 3)?)),
         };
-        let text = [own, inferred]
-            .into_iter()
-            .find_map(|it| strings::name(heap, it?).filter(|name| !name.is_empty()));
+        let mut text = strings::name(heap, own?)?;
+        if text.is_empty() {
+            text = Some(strings::name(heap, inferred?)?)
+                .filter(|it| !it.is_empty())
+                .unwrap_or("(anonymous)".into());
+        }
         let start_line = start.and_then(|it| script.line_at(it.try_into().ok()?)).unwrap_or(0);
-        let name =
-            Name::with_signature(text.unwrap_or("(anonymous)".into()), format!(":{start_line}"));
+        let name = Name::with_signature(text, format!(":{start_line}"));
         let name = Name { file: script.path.clone(), ..name };
         let (first_seen_ns, frames) = (heartbeat::now_ns(), FxHashMap::default());
         Some(Self { identity, name, script, start_line, first_seen_ns, frames })
@@ -148,16 +150,16 @@ impl Identity {
 }
 
 impl Script {
-    fn read(heap: &mut Heap, script: u64) -> Self {
+    fn read(heap: &mut Heap, script: u64) -> Option<Self> {
         let layout = &heap.layout.functions;
         let offsets = [layout.script_name, layout.script_source, layout.script_first_line];
         let [name, source, first_line] = offsets.map(|offset| heap.field(script, offset));
-        let name = name.and_then(|it| strings::name(heap, it)).filter(|it| !it.is_empty());
-        Self {
+        let name = Some(strings::name(heap, name?)?).filter(|it| !it.is_empty());
+        Some(Self {
             path: name.map(|it| it.trim_start_matches("file://").into()),
-            first_line: first_line.and_then(small).unwrap_or(0).wrapping_add(1).cast_unsigned(),
-            line_ends: source.and_then(|it| strings::line_ends(heap, it, MAX_LINES)),
-        }
+            first_line: small(first_line?)?.wrapping_add(1).cast_unsigned(),
+            line_ends: strings::line_ends(heap, source?, MAX_LINES)?,
+        })
     }
 
     fn line_at(&self, offset: u32) -> Option<u32> {

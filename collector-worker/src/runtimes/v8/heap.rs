@@ -64,7 +64,7 @@ impl Heap {
     }
 
     /// Only the map of all maps is its own map.
-    fn is_map(&mut self, object: u64) -> bool {
+    pub fn is_map(&mut self, object: u64) -> bool {
         let meta = self.field(object, 0);
         meta.is_some_and(|meta| self.field(meta, 0) == Some(meta))
     }
@@ -72,7 +72,21 @@ impl Heap {
     /// The object in a field, if it has this type.
     pub fn typed(&mut self, object: u64, offset: u64, kind: u64) -> Option<u64> {
         let value = self.field(object, offset)?;
-        (self.type_of(value)? == kind).then_some(untagged(value) | TAG)
+        let value = self.moved(value)?;
+        (self.type_of(value)? == kind).then_some(value)
+    }
+
+    /// Where an object is now. When the collector moves one, it leaves the new address in place of
+    /// the map.
+    pub fn moved(&mut self, object: u64) -> Option<u64> {
+        let map = self.field(object, 0)?;
+        Some(untagged(if is_pointer(map) { object } else { map }) | TAG)
+    }
+
+    /// Whether a function is V8's or Node's own, and so has something else in place of a script.
+    pub fn is_builtin(&mut self, shared: u64) -> bool {
+        let script = self.field(shared, self.layout.functions.script);
+        script.and_then(|it| self.type_of(it)) == Some(self.layout.types.undefined)
     }
 
     /// The offset of an array's element, if the array is that long.
@@ -89,13 +103,9 @@ impl Heap {
         self.memory.snapshot(start, length.min(MAX_BYTES) as usize)
     }
 
-    /// The `SharedFunctionInfo` of a function in a frame. The collector may have moved the function
-    /// since, and then has left its new address in place of the map.
-    pub fn shared_of(&mut self, mut function: u64) -> Option<u64> {
-        let map = self.field(function, 0)?;
-        if !is_pointer(map) {
-            function = map | TAG;
-        }
+    /// The `SharedFunctionInfo` of a function in a frame.
+    pub fn shared_of(&mut self, function: u64) -> Option<u64> {
+        let function = self.moved(function)?;
         let kind = self.type_of(function)?;
         self.layout.types.functions.contains(&kind).then_some(())?;
         self.typed(function, self.layout.functions.shared, self.layout.types.shared)

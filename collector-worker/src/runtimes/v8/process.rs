@@ -174,6 +174,9 @@ impl Node {
             return;
         }
         let Some(shared) = self.function_in_frame(visit) else { return self.add(visit, None) };
+        if self.heap.is_builtin(shared) {
+            return;
+        }
         let bytecode = self.heap.bytecode_of(shared);
         let slots = &self.heap.layout.frame;
         let is_interpreted = bytecode.is_some() && bytecode == visit.slot(slots.bytecode);
@@ -188,12 +191,12 @@ impl Node {
         let offset = offset.filter(|_| is_interpreted).and_then(|it| it.checked_sub(start));
         let offset =
             offset.filter(|&it| bytecode.and_then(|code| self.heap.length(code)) > Some(it));
-        if let Some((id, first_seen_ns)) =
-            self.functions.frame(&mut self.heap, (shared, offset), visit.tables)
-        {
-            // Two pointers of the sample that agree were not both replaced.
-            self.add(visit, Some((id, if is_interpreted { 0 } else { first_seen_ns })));
-        }
+        let named = self.functions.frame(&mut self.heap, (shared, offset), visit.tables);
+        // Two pointers of the sample that agree were not both replaced.
+        self.add(
+            visit,
+            named.map(|(id, since_ns)| (id, if is_interpreted { 0 } else { since_ns })),
+        );
     }
 
     /// Adds a frame with the time from which it is known, or a marker for one that is gone.

@@ -1,6 +1,6 @@
 //! Reads V8's strings, which may be trees of others or lie outside the heap.
 
-use super::heap::{Heap, small, untagged};
+use super::heap::{Heap, is_pointer, small, untagged};
 use crate::heartbeat;
 
 const MAX_NAME_UNITS: u64 = 1024;
@@ -19,20 +19,35 @@ const EXTERNAL: u64 = 2;
 const SLICED: u64 = 3;
 const THIN: u64 = 5;
 
-pub fn name(heap: &mut Heap, string: u64) -> Option<String> {
+/// The text of a value, which is empty for any other than a string. `None` if it cannot be read now.
+pub fn name(heap: &mut Heap, value: u64) -> Option<String> {
     let mut units = Vec::new();
-    each_unit(heap, string, MAX_NAME_UNITS, |unit| units.push(unit))?;
+    if is_string(heap, value)? {
+        each_unit(heap, value, MAX_NAME_UNITS, |unit| units.push(unit))?;
+    }
     Some(String::from_utf16_lossy(&units))
 }
 
-/// The positions of the line feeds in a source, unless it has more lines than `most`.
-pub fn line_ends(heap: &mut Heap, source: u64, most: usize) -> Option<Vec<u32>> {
+/// The positions of the line feeds in a source, if it has fewer than `most` and is all there.
+pub fn line_ends(heap: &mut Heap, source: u64, most: usize) -> Option<Option<Vec<u32>>> {
+    if !is_string(heap, source)? {
+        return Some(None);
+    }
     let (mut ends, mut position) = (Vec::new(), 0);
     each_unit(heap, source, MAX_SOURCE_UNITS, |unit| {
         ends.extend((unit == u16::from(b'\n') && ends.len() < most).then_some(position));
         position += 1;
     })?;
-    (ends.len() < most && u64::from(position) < MAX_SOURCE_UNITS).then_some(ends)
+    Some((ends.len() < most && u64::from(position) == length(heap, source)?).then_some(ends))
+}
+
+fn is_string(heap: &mut Heap, value: u64) -> Option<bool> {
+    if !is_pointer(value) {
+        return Some(false);
+    }
+    let object = heap.moved(value)?;
+    let map = heap.field(object, 0).filter(|&map| heap.is_map(map))?;
+    Some(heap.type_in(map)? & NOT_A_STRING == 0)
 }
 
 /// Passes on the first `most` UTF-16 units of a string.
@@ -41,11 +56,14 @@ fn each_unit(heap: &mut Heap, string: u64, most: u64, mut visit: impl FnMut(u16)
     let mut pending = vec![(string, 0..length(heap, string)?.min(most))];
     for _ in 0..MAX_PARTS {
         let Some((string, wanted)) = pending.pop() else { return Some(()) };
+        let string = heap.moved(string)?;
         let kind = heap.type_of(string).filter(|kind| kind & NOT_A_STRING == 0)?;
         let start = match kind & REPRESENTATION {
             _ if wanted.is_empty() => continue,
             SEQUENTIAL => untagged(string).checked_add(heap.layout.strings.characters)?,
             EXTERNAL if kind & UNCACHED == 0 => heap.field(string, second)?,
+            // Only a call into the process would give its characters.
+            EXTERNAL => continue,
             CONCATENATED => {
                 let (left, right) = (heap.field(string, first)?, heap.field(string, second)?);
                 let middle = length(heap, left)?;
@@ -82,5 +100,6 @@ fn each_unit(heap: &mut Heap, string: u64, most: u64, mut visit: impl FnMut(u16)
 }
 
 fn length(heap: &mut Heap, string: u64) -> Option<u64> {
+    let string = heap.moved(string)?;
     heap.number(string, heap.layout.strings.length, 4)
 }
