@@ -2,6 +2,8 @@
 
 # nested.rb WORKLOAD [SECONDS]: Ruby workloads with known answers.
 
+# rubocop:disable Naming/AsciiIdentifiers
+
 require 'zlib'
 
 BYTES = "\0" * (1 << 18)
@@ -77,3 +79,4 @@ when 'split' then Thread.new { Fiber.new { [ARGV[1].to_f].each { |it| outer(it) 
 when 'alternate' then 500.times { [pure, foreign] }
 else send(ARGV[0])
 end
+# rubocop:enable Naming/AsciiIdentifiers

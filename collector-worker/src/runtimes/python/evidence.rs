@@ -52,19 +52,26 @@ impl Evidence<'_> {
         self.slots.as_chunks().0.iter().copied().map(u64::from_ne_bytes)
     }
 
+    fn own_registers(&self) -> Vec<u64> {
+        match self.is_innermost {
+            true => self.registers.all().collect(),
+            false => self.registers.callee_saved().collect(),
+        }
+    }
+
     /// The values that may be its bytecode pointer.
     fn pointers(&self, slots: &Slots) -> Vec<u64> {
-        let mut values = match self.is_innermost {
-            true => self.registers.all().collect(),
-            false => Vec::from_iter(self.registers.callee_saved()),
-        };
-        values.extend(slots.live(self));
-        values
+        [self.own_registers(), slots.live(self)].concat()
+    }
+
+    /// The values that may be the address of its frame.
+    fn words(&self) -> impl Iterator<Item = u64> + Clone {
+        self.own_registers().into_iter().chain(self.slot_words())
     }
 
     /// The callers that a function has had at the frame address that the evaluator holds.
     fn usual_callers(&self, code: Bytecode, callers: &Callers) -> Option<Vec<u32>> {
-        callers.recall(code.start, self.registers.callee_saved().chain(self.slot_words()))?.pop()
+        callers.recall(code.start, self.words())?.pop()
     }
 
     /// The frames of an evaluator that has returned since: the function that it ran, and a marker.
@@ -92,7 +99,7 @@ impl Evidence<'_> {
         Learned { slots, callers }: &mut Learned,
         tables: &mut Tables,
     ) -> Option<(Vec<u32>, bool)> {
-        let words = self.registers.callee_saved().chain(self.slot_words());
+        let words = self.words();
         let holds = |address| words.clone().any(|it| it == address);
         let ids_from = |depth| late.iter().skip(depth).map(|frame: &LateFrame| frame.id);
         let in_register = |it: &LateFrame| {
