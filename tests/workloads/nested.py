@@ -117,6 +117,16 @@ def generate() -> None:
         scope.clear()
 
 
+def fork() -> None:
+    """Forks without telling Python, as uWSGI does."""
+    import ctypes
+
+    if ctypes.PyDLL(None).fork() == 0:
+        Worker().outer(5)
+        os._exit(0)
+    os.wait()
+
+
 def steady() -> None:
     deadline = time.monotonic() + 120
     while not os.path.exists("stop") and time.monotonic() < deadline:
@@ -125,6 +135,6 @@ def steady() -> None:
 
 WORKLOADS: dict[str, Callable[[], None]] = {
     workload.__name__: workload
-    for workload in (split, extension, alternate, nap, grow, deep, generate, steady)
+    for workload in (split, extension, alternate, nap, grow, deep, generate, fork, steady)
 }
 WORKLOADS[sys.argv[1]]()

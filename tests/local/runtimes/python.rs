@@ -178,6 +178,16 @@ fn a_program_of_any_name_that_embeds_python_is_found() {
 
 #[test]
 #[ignore = "needs tests/install-runtimes"]
+fn a_child_that_python_was_not_told_of_has_whole_stacks() {
+    let scene = scene_with("nested.py");
+    for python in pythons() {
+        scene.profile(&format!("--max-overhead 50% -- {python} nested.py fork"));
+        assert_mostly(&scene, "cpu", "middle;sixty;burn", 40.0);
+    }
+}
+
+#[test]
+#[ignore = "needs tests/install-runtimes"]
 fn frames_beyond_the_stack_copy_are_read_from_the_process() {
     let scene = scene_with("nested.py");
     for python in pythons() {

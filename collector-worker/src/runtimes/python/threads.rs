@@ -25,6 +25,7 @@ struct Thread {
     /// The thread's id in its own pid namespace, which differs in a container.
     own_id: u64,
     state: Option<u64>,
+    id_in_state: u64,
     next_search_ns: u64,
 }
 
@@ -45,11 +46,13 @@ impl Threads {
         }
         let thread = self.by_tid.entry(task.tid).or_insert_with(|| {
             let own_id = tasks::own_thread_id(broker, task).unwrap_or(task.tid).into();
-            Thread { own_id, state: None, next_search_ns: 0 }
+            Thread { own_id, state: None, id_in_state: 0, next_search_ns: 0 }
         });
-        thread.state = thread.state.filter(|&state| runs(heap, state, thread.own_id));
+        thread.state = thread.state.filter(|&state| runs(heap, state, thread.id_in_state));
         if thread.state.is_none() && time_ns >= thread.next_search_ns {
             thread.state = search(heap, self.runtime, thread.own_id, task.tid == task.pid);
+            thread.id_in_state =
+                thread.state.and_then(|it| heap.word(it, Field::ThreadNativeId)).unwrap_or(0);
             thread.next_search_ns = time_ns.saturating_add(SEARCH_INTERVAL_NS);
         }
         thread.state
@@ -76,6 +79,6 @@ fn search(heap: &mut Heap, runtime: u64, own_id: u64, is_first_thread: bool) -> 
         }
         interpreter = heap.word(interpreter, Field::InterpreterNext)?;
     }
-    // Early releases of 3.11 keep the parent's id after a fork.
-    states.pop().filter(|_| is_first_thread && states.is_empty())
+    // uWSGI, and early releases of 3.11, keep the parent's id after a fork. The oldest state is last.
+    states.pop().filter(|_| is_first_thread)
 }
