@@ -38,6 +38,7 @@ use crate::launch::{Exit, REFUSED};
 
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
+const REGRESSED: u8 = 3;
 
 fn main() -> ExitCode {
     sys::survive_file_size_limit();
@@ -71,7 +72,10 @@ fn main() -> ExitCode {
         Action::Push(options) => plain(commands::push::run(&options)),
         Action::Report(options) => plain(report::run(&options)),
         Action::View(options) => plain(view::run(options)),
-        Action::Diff(options) => plain(diff::run(&options)),
+        Action::Diff(options) => match diff::run(&options) {
+            Ok(true) => ExitCode::from(REGRESSED),
+            outcome => plain(outcome.map(drop)),
+        },
         Action::Bundle(options) => plain(bundle::run(&options)),
         Action::Status { json } => plain(status::run(json)),
         Action::Stop { id } => plain(stop::run(id)),

@@ -75,7 +75,9 @@ fn compare_with_redacted(profile: &Profile, file: &[u8]) {
     let (before, after) = (Selection::all(profile), Selection::all(&redacted));
     let sides = [(profile, &before), (&redacted, &after)];
     let comparison = Diff::new(sides, before.first_analysis(profile), None);
-    for format in [diff::Format::Text, diff::Format::Json, diff::Format::Svg] {
+    for format in
+        [diff::Format::Text, diff::Format::Markdown, diff::Format::Json, diff::Format::Svg]
+    {
         comparison.render(format, &mut std::io::sink()).unwrap();
     }
 }

@@ -9,6 +9,8 @@ use crate::Budget;
 pub const USUAL_WINDOWS: usize = 2;
 /// A burst is short already, so it is not split.
 pub const WINDOWS_FOR_BURSTS: usize = 1;
+/// Samples that wake the worker are costly, so the duty is low. Two more wake-ups then matter little.
+pub const WINDOWS_FOR_RUNTIMES: usize = 8;
 /// Page faults need more windows: a program can fault in most of its memory within one interval.
 pub const WINDOWS_FOR_FAULTS: usize = 10;
 /// The limit on windows × samplers in an interval, since each window enables and disables every

@@ -62,8 +62,7 @@ impl FromStr for Budget {
     type Err = UnitError;
 
     fn from_str(text: &str) -> Result<Self, UnitError> {
-        let ppm = scaled(text, "5%", |unit| matches!(unit, "" | "%" | "percent").then_some(1e4))?;
-        Self::try_from(ppm.round() as u32)
+        Self::try_from((parse_percent(text)? * 1e4).round() as u32)
     }
 }
 
@@ -71,6 +70,11 @@ impl fmt::Display for Budget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}%", f64::from(self.ppm) / 1e4)
     }
+}
+
+/// Parses a percentage, with or without its sign.
+pub fn parse_percent(text: &str) -> Result<f64, UnitError> {
+    scaled(text, "5%", |unit| matches!(unit, "" | "%" | "percent").then_some(1.0))
 }
 
 /// Parses a size in bytes. `M`, `MB` and `MiB` all mean 2²⁰.

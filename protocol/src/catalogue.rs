@@ -305,7 +305,7 @@ catalogue! {
         cause "the thread had moved on when they were read: its calls through C are short, or the worker had no free CPU"
         fix "leave safeprof a CPU; the innermost function is right unless [read late] follows it"
     RuntimeUnreadable Warning "runtime-unreadable"
-        "A process of Java, Node, Ruby or PHP has only its native stacks."
+        "A process of Java, Node, Ruby or PHP has only its native stacks, and what a perf map names."
         cause "its memory cannot be read, or its version is not one that safeprof reads"
         fix "launch it under safeprof, run safeprof with sudo, or use one of the versions that the message names"
     JitUnnamed Warning "jit-unnamed"

@@ -2,11 +2,14 @@
 
 use crate::Analysis;
 
-/// Whether `head` starts a report in text, JSON, HTML, SVG, folded or Firefox Profiler format.
+/// Whether `head` starts a report in text, Markdown, JSON, HTML, SVG, folded or Firefox Profiler format.
 pub fn is_report(head: &str) -> bool {
     let first_line = head.lines().next().unwrap_or_default();
     let is_comparison = Analysis::ALL.iter().any(|it| {
-        let rest = first_line.strip_prefix(it.describe().subject).unwrap_or_default();
+        let rest = first_line
+            .trim_start_matches("### ")
+            .strip_prefix(it.describe().subject)
+            .unwrap_or_default();
         [", in total", ", for each second", ", as a share"]
             .iter()
             .any(|basis| rest.starts_with(basis))

@@ -139,6 +139,9 @@ pub struct Diff {
     /// What to compare [default: total for two whole runs with the same arguments, else second]
     #[arg(long, ignore_case = true)]
     pub by: Option<Basis>,
+    /// Exit with status 3 if the whole has grown by more than this, and by more than noise
+    #[arg(long, value_name = "PCT", value_parser = safeprof_policy::units::parse_percent)]
+    pub fail_above: Option<f64>,
     /// Show the command's arguments, which may hold secrets
     #[arg(long)]
     pub show_arguments: bool,
@@ -150,6 +153,9 @@ pub struct Diff {
 #[derive(Clone, Copy, ValueEnum)]
 pub enum DiffFormat {
     Text,
+    /// For a comment on a pull request
+    #[value(alias = "md")]
+    Markdown,
     Json,
     /// The differential flame graph and the tables
     #[value(alias = "htm")]

@@ -10,7 +10,8 @@ use crate::output::{Kind, Output};
 use crate::recordings::{Contents, Input, drop_capabilities, filters};
 use crate::store::Query;
 
-pub fn run(options: &cli::Diff) -> Result<(), Diagnostic> {
+/// Returns whether there is a regression beyond `--fail-above`.
+pub fn run(options: &cli::Diff) -> Result<bool, Diagnostic> {
     let filter = filters::filter(&options.filters)?;
     let after = options.after.as_ref().unwrap_or(&options.before);
     let after_name = after.to_string_lossy();
@@ -22,6 +23,7 @@ pub fn run(options: &cli::Diff) -> Result<(), Diagnostic> {
     let json = options.json.then_some(cli::DiffFormat::Json);
     let format = match Output::format(path, json.or(options.format), |_| false)? {
         None | Some(cli::DiffFormat::Text) => Format::Text,
+        Some(cli::DiffFormat::Markdown) => Format::Markdown,
         Some(cli::DiffFormat::Json) => Format::Json,
         Some(cli::DiffFormat::Html) => Format::Html,
         Some(cli::DiffFormat::Svg) => Format::Svg,
@@ -55,6 +57,7 @@ pub fn run(options: &cli::Diff) -> Result<(), Diagnostic> {
     let analysis = analysis.unwrap_or_else(|| before.first_analysis(&old));
     filters::check_recorded(analysis, &new, &after_name)?;
     filters::check_has_stacks(analysis)?;
-    let diff = Diff::new([(&old, &before), (&new, &after)], analysis, basis);
-    output.write(&progress, |out| diff.render(format, out))
+    let mut diff = Diff::new([(&old, &before), (&new, &after)], analysis, basis);
+    let has_regressed = options.fail_above.is_some_and(|limit_pct| diff.fails_above(limit_pct));
+    output.write(&progress, |out| diff.render(format, out)).map(|()| has_regressed)
 }

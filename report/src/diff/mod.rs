@@ -1,6 +1,8 @@
 //! Compares two recordings, for `safeprof diff`.
 
 mod basis;
+mod gate;
+mod markdown;
 mod matching;
 mod noise;
 mod picture;
@@ -15,6 +17,7 @@ use serde::Serialize;
 use serde_json::json;
 
 pub use self::basis::Basis;
+use self::gate::Gate;
 use self::matching::Labels;
 use self::noise::{Change, NoiseTest, Sums, Verdict};
 use crate::call_tree::CallTree;
@@ -27,6 +30,7 @@ const SCHEMA: u32 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
     Text,
+    Markdown,
     Json,
     Html,
     Svg,
@@ -42,6 +46,7 @@ pub struct Diff<'a> {
     functions: Vec<Function<'a>>,
     /// The merged call tree, in which a caller comes before its callees.
     calls: Vec<Call>,
+    gate: Option<Gate>,
 }
 
 /// A summary of one of the two recordings.
@@ -137,13 +142,21 @@ impl<'a> Diff<'a> {
             total: judge.judge(total),
         });
         let (whole, calls) = (NoiseTest::new(whole, 1).judge(whole), calls.collect());
-        Self { analysis, basis, sides, whole, functions, calls }
+        Self { analysis, basis, sides, whole, functions, calls, gate: None }
+    }
+
+    /// Returns whether there is a regression of more than `limit_pct` that is beyond noise, and adds
+    /// that to the output.
+    pub fn fails_above(&mut self, limit_pct: f64) -> bool {
+        let gate = Gate::new(self, limit_pct);
+        self.gate.insert(gate).failed
     }
 
     pub fn render(&self, format: Format, out: &mut dyn Write) -> io::Result<()> {
         let mut out = BufWriter::new(out);
         match format {
             Format::Text => table::write(self, &mut out)?,
+            Format::Markdown => markdown::write(self, &mut out)?,
             Format::Json => self.write_json(&mut out)?,
             Format::Html => picture::write_html(self, &mut out)?,
             Format::Svg => picture::write_svg(self, &mut out)?,
@@ -166,6 +179,7 @@ impl<'a> Diff<'a> {
             "new": self.sides[1],
             "whole": self.whole,
             "functions": self.functions,
+            "gate": self.gate,
         });
         writeln!(out, "{report:#}")
     }

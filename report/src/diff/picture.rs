@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::Diff;
 use super::noise::{Change, Verdict};
-use super::table::{HEADINGS, Section};
+use super::table::{HEADINGS, Section, plain};
 use crate::flame::{self, Frame, Style};
 use crate::html;
 use crate::markup::escape;
@@ -31,7 +31,7 @@ pub fn write_svg(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
 pub fn write_html(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     html::head("diff", "script-src 'none'", out)?;
     writeln!(out, "<main class=\"diff\"><h1>{}</h1><dl>", escape(&diff.title()))?;
-    for (label, text) in diff.facts() {
+    for (label, text) in diff.facts(plain) {
         writeln!(out, "<dt>{label}</dt><dd>{}</dd>", escape(&text))?;
     }
     writeln!(out, "</dl>")?;

@@ -21,7 +21,7 @@ pub struct Section<'a> {
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "{}", diff.title())?;
-    diff.facts().iter().try_for_each(|(label, text)| field(label, text, out))?;
+    diff.facts(plain).iter().try_for_each(|(label, text)| field(label, text, out))?;
     for Section { heading, rows, rest } in diff.sections(MAX_ROWS) {
         writeln!(out, "\n{heading}")?;
         let rows = rows.iter().map(|(name, change)| diff.cells(name, change));
@@ -41,12 +41,15 @@ impl Diff<'_> {
         format!("{}, {basis}", self.analysis.describe().subject)
     }
 
-    pub(super) fn facts(&self) -> [(&'static str, String); 3] {
+    /// `quote` makes a name from a recording safe in the output.
+    pub(super) fn facts(&self, quote: fn(&str) -> String) -> Vec<(&'static str, String)> {
         let [old, new] = self.sides.each_ref().map(|side| {
             let samples = count(side.samples, "sample", "samples");
-            format!("{}: {samples} in {:.2} s", fit(side.target, 72), side.observed_s)
+            format!("{}: {samples} in {:.2} s", quote(side.target), side.observed_s)
         });
-        [("old", old), ("new", new), ("overall", self.phrase(&self.whole))]
+        let mut facts = vec![("old", old), ("new", new), ("overall", self.phrase(&self.whole))];
+        facts.extend(self.gate.as_ref().map(|gate| ("gate", gate.sentence(quote))));
+        facts
     }
 
     pub(super) fn sections(&self, max_rows: usize) -> [Section<'_>; 2] {
@@ -87,7 +90,8 @@ impl Diff<'_> {
     }
 
     fn verdict(&self, change: &Change) -> &'static str {
-        match (change.verdict, self.analysis.measures_time()) {
+        // A smaller share may be of a larger whole.
+        match (change.verdict, self.analysis.measures_time() && self.basis != Basis::Share) {
             (Verdict::Noise, _) => "within noise",
             (Verdict::Slower, true) => "slower",
             (Verdict::Faster, true) => "faster",
@@ -103,6 +107,10 @@ impl Diff<'_> {
             _ => amount(self.analysis, value),
         }
     }
+}
+
+pub(super) fn plain(name: &str) -> String {
+    fit(name, 72)
 }
 
 fn relative(change: &Change) -> String {

@@ -171,8 +171,9 @@ proptest! {
         let mut outputs = [Format::Svg, Format::Firefox].map(|format| report(&old, format)).to_vec();
         outputs.push(safeprof_report::html::data(&old, &before).unwrap());
         prop_assert!(!outputs[2].contains('<'));
-        let comparison = Diff::new([(&old, &before), (&new, &after)], Analysis::Cpu, None);
-        for format in [diff::Format::Text, diff::Format::Svg] {
+        let mut comparison = Diff::new([(&old, &before), (&new, &after)], Analysis::Cpu, None);
+        comparison.fails_above(10.0);
+        for format in [diff::Format::Text, diff::Format::Markdown, diff::Format::Svg] {
             let mut out = Vec::new();
             comparison.render(format, &mut out).unwrap();
             outputs.push(String::from_utf8(out).unwrap());

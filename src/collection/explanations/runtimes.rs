@@ -34,7 +34,9 @@ pub fn explain(pid: TaskId, runtime: Runtime, obstacle: Obstacle) -> Option<Diag
     let native_only = |language| {
         let is_python = runtime == Runtime::Python;
         let code = if is_python { Code::PythonUnreadable } else { Code::RuntimeUnreadable };
-        let message = format!("{} has native stacks, without {language}'s frames", name_of(pid));
+        let rest = if runtime.can_write_map() { ", unless a perf map names them" } else { "" };
+        let message =
+            format!("{} has native stacks, without {language}'s frames{rest}", name_of(pid));
         Diagnostic::new(code, message)
     };
     match obstacle {
@@ -77,6 +79,9 @@ fn which(runtime: Runtime, version: Option<(u8, u8)>) -> String {
         (Runtime::Java, None) => "is version 8 or older, or does not tell its version".into(),
         (Runtime::Java, Some((major, _))) => format!("is version {major}"),
         (Runtime::Node, Some((major, minor))) => format!("has V8 {major}.{minor}"),
+        (Runtime::Php, Some((8, minor @ (1 | 2 | 4 | 5)))) => {
+            format!("is a thread-safe build of 8.{minor}")
+        }
         (_, Some((major, minor))) => format!("is version {major}.{minor}"),
         (_, None) => "does not tell its version".into(),
     }

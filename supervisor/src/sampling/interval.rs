@@ -86,6 +86,7 @@ impl<'a> Sampler<'a> {
         let most = match self.shared.grant.analyses.has(Analysis::Memory) {
             true => schedule::WINDOWS_FOR_FAULTS,
             false if self.shared.setup.is_in_bursts() => schedule::WINDOWS_FOR_BURSTS,
+            false if self.shared.setup.sampling.wakes_worker => schedule::WINDOWS_FOR_RUNTIMES,
             false => schedule::USUAL_WINDOWS,
         };
         let whole = || vec![Window { sampling: true, until: length }];

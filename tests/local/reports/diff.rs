@@ -148,3 +148,43 @@ fn both_recordings_need_the_analysis_and_neither_is_overwritten() {
     scene.run("safeprof diff old new").exited(1).said("analysis-missing");
     scene.run("safeprof diff old new -o new").exited(1).said("output-unusable");
 }
+
+#[test]
+fn the_gate_fails_only_for_growth_beyond_its_limit_and_beyond_noise() {
+    let status = |seconds, new: &[(&str, usize)], flags: &str| {
+        let scene =
+            scene_of(&server(seconds, 100, &[("a", 400), ("b", 100)]), &server(seconds, 100, new));
+        let outcome = scene.run(&format!("safeprof diff old new {flags}"));
+        (outcome.status.unwrap(), outcome.stdout)
+    };
+    let grown = [("a", 400), ("b", 200)];
+    assert_eq!(status(10, &grown, "").0, 0);
+    assert_eq!(status(10, &grown, "--fail-above 25").0, 0);
+    assert_eq!(status(10, &[("a", 400), ("renamed", 100)], "--fail-above 10").0, 0);
+    assert_eq!(status(10, &[("a", 100)], "--fail-above 0").0, 0);
+    assert_eq!(status(10, &grown, "--fail-above lots").0, 2);
+    let (found, output) = status(1, &[("a", 400), ("b", 180)], "--fail-above 10");
+    assert!(found == 0 && output.contains("noise would hide up to 20%"), "{found}: {output}");
+    for (seconds, flags, expected, text) in [
+        (10, "10%", 3, "failed: the whole changed by +20.0%, and the limit is 10%"),
+        (10, "10 --by share", 3, "failed: the share of b changed by +13.3 points"),
+        (10, "10 --json", 3, "\"failed\": true"),
+        (1, "25", 0, "passed: the whole changed by +20.0%"),
+    ] {
+        let (found, output) = status(seconds, &grown, &format!("--fail-above {flags}"));
+        assert!(found == expected && output.contains(text), "{found}: {output}");
+    }
+}
+
+#[test]
+fn markdown_has_the_gate_and_keeps_names_as_text() {
+    let new = server(10, 100, &[("a", 400), ("<b>|`x", 200)]);
+    let scene = scene_of(&server(10, 100, &[("a", 400)]), &new);
+    for _ in 0..2 {
+        scene.run("safeprof diff old new --fail-above 10 -o comment.md").exited(3);
+    }
+    let comment = String::from_utf8(scene.read("comment.md")).unwrap();
+    for text in ["### CPU time", "- **gate:** failed", "| slower | `` <b>\\|`x `` |"] {
+        assert!(comment.contains(text), "{comment}");
+    }
+}
