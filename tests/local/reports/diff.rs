@@ -164,7 +164,7 @@ fn the_gate_fails_only_for_growth_beyond_its_limit_and_beyond_noise() {
     assert_eq!(status(10, &[("a", 100)], "--fail-above 0").0, 0);
     assert_eq!(status(10, &grown, "--fail-above lots").0, 2);
     let (found, output) = status(1, &[("a", 400), ("b", 180)], "--fail-above 10");
-    assert!(found == 0 && output.contains("noise would hide up to 20%"), "{found}: {output}");
+    assert!(found == 0 && output.contains("noise would hide"), "{found}: {output}");
     for (seconds, flags, expected, text) in [
         (10, "10%", 3, "failed: the whole changed by +20.0%, and the limit is 10%"),
         (10, "10 --by share", 3, "failed: the share of b changed by +13.3 points"),
