@@ -87,7 +87,7 @@ pub enum Delivery {
     End(End, Gap),
 }
 
-/// Each change of pace makes the supervisor reopen its events, so changes must be rare.
+/// How long after a runtime was last read its samples are still expected.
 const EAGER_NS: u64 = 10_000_000_000;
 
 /// A bounded queue of blocks, with one producer and one consumer.

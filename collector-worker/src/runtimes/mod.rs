@@ -46,6 +46,8 @@ type Start = fn(Limits) -> Box<dyn Runtime>;
 const MAX_LAG_NS: u64 = 10_000_000;
 /// The same for a blocked thread, which stays where it is. If it has moved, its frames show that.
 const MAX_LAG_WHEN_BLOCKED_NS: u64 = 1_000_000_000;
+/// A thread changes its frames while they are read, and the next read may find them consistent.
+const ATTEMPTS: usize = 3;
 
 /// The hooks by which a language runtime takes part in stack unwinding. One instance serves all of
 /// the target's processes, on the processing thread.

@@ -8,10 +8,7 @@ use crate::event::Sample;
 use crate::limits::Limits;
 use crate::output::Tables;
 use crate::runtimes::callers::{Callers, Seen};
-use crate::runtimes::{Walk, is_fresh, was_found_blocked};
-
-/// The thread changes its frames while they are read, and may have come to rest at the next try.
-const ATTEMPTS: usize = 3;
+use crate::runtimes::{ATTEMPTS, Walk, is_fresh, was_found_blocked};
 
 pub struct Process<I> {
     reader: I,

@@ -15,11 +15,8 @@ use crate::event::{Cause, SampleHead};
 use crate::limits::Limits;
 use crate::runtimes::memory::Memory;
 use crate::runtimes::program::Program;
-use crate::runtimes::{is_fresh, was_found_blocked};
+use crate::runtimes::{ATTEMPTS, is_fresh, was_found_blocked};
 use crate::walk_context::WalkContext;
-
-/// The thread changes its frames while they are read, and the next read may find them consistent.
-const ATTEMPTS: usize = 3;
 
 /// The result of adding Python frames to a sample.
 #[derive(Clone, Copy, PartialEq)]
@@ -88,10 +85,11 @@ impl Python {
             Finder::InSample(objects) => objects.groups((heap, codes), &walk, context.tables),
             Finder::ByThread(threads) => {
                 let state = threads.state(heap, head, context.broker);
-                let read = |_| {
-                    let groups = chain::groups((heap, codes), state?, context.tables);
-                    groups.is_none().then(|| heap.memory.forget());
-                    groups
+                let read = |attempt| {
+                    if attempt > 0 {
+                        heap.memory.forget();
+                    }
+                    chain::groups((heap, codes), state?, context.tables)
                 };
                 let groups = (0..ATTEMPTS).find_map(read).unwrap_or_default();
                 groups.iter().for_each(|group| learned.add(&group.frames));
