@@ -5,6 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::rc::Rc;
 
 use crate::c_string::until_nul_within;
+use crate::unwind::Call;
 
 /// The unit of reading. A piece never crosses a page boundary, so it is readable whole or not at
 /// all.
@@ -72,6 +73,12 @@ impl Memory {
                 return Some(String::from_utf8_lossy(&bytes).into());
             }
         }
+    }
+
+    /// Whether the instruction before an address is a call.
+    pub fn follows_a_call(&mut self, address: u64) -> bool {
+        let code = self.bytes(address.wrapping_sub(8), 0, 8);
+        code.and_then(|code| Call::before(code.try_into().ok()?)).is_some()
     }
 
     /// Reads up to `length` bytes in one piece, without the cache.

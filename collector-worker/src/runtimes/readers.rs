@@ -9,7 +9,6 @@ use super::per_process::PerProcess;
 use super::program::Program;
 use crate::event::SampleHead;
 use crate::limits::Limits;
-use crate::output::Tables;
 use crate::walk_context::WalkContext;
 
 /// The time between two searches of a process for the runtime.
@@ -31,10 +30,6 @@ pub struct Readers<T> {
     pub last_read_ns: u64,
 }
 
-/// Makes the reader of a process, or says why that is not possible.
-pub trait Start<T>: FnOnce(Memory, &Program, &mut Tables) -> Result<T, Obstacle> {}
-impl<T, F: FnOnce(Memory, &Program, &mut Tables) -> Result<T, Obstacle>> Start<T> for F {}
-
 impl<T> Readers<T> {
     pub fn new(runtime: Runtime, limits: Limits) -> Self {
         Self { runtime, processes: PerProcess::new(limits), last_read_ns: 0 }
@@ -46,7 +41,7 @@ impl<T> Readers<T> {
         head: &SampleHead,
         variable: &str,
         context: &mut WalkContext,
-        start: impl Start<T>,
+        start: impl FnOnce(Memory, &Program) -> Result<T, Obstacle>,
     ) {
         let is_due =
             |it: &mut _| matches!(*it, State::Absent(until_ns) if head.time_ns >= until_ns);
@@ -65,8 +60,8 @@ impl<T> Readers<T> {
         &mut self,
         head: &SampleHead,
         program: &Program,
-        WalkContext { broker, tables, .. }: &mut WalkContext,
-        start: impl Start<T>,
+        WalkContext { broker, .. }: &mut WalkContext,
+        start: impl FnOnce(Memory, &Program) -> Result<T, Obstacle>,
     ) {
         let is_new = self.processes.of_sample(head).is_none_or(|it| matches!(it, State::Absent(_)));
         let Some(pid) = TaskId::new(head.task.pid).filter(|_| is_new) else { return };
@@ -79,7 +74,7 @@ impl<T> Readers<T> {
             Ok(file) => {
                 let mut memory = Memory::new(file);
                 // A process that has just ended has no version either.
-                start(memory.share(), program, tables)
+                start(memory.share(), program)
                     .map_err(|obstacle| memory.array::<1>(signature, 0).map(|_| obstacle))
             }
         };

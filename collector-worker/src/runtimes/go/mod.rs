@@ -47,7 +47,7 @@ impl Runtime for Go {
         let Frame { sample, registers, callee, .. } = *frame;
         let start = registers.filter(|_| has_whole_copy(sample))?.fp();
         let program = self.programs.get(&frame.module)?.loaded_with(frame.bias());
-        self.memories.open(&sample.head, &program, context, |memory, _, _| Ok(memory));
+        self.memories.open(&sample.head, &program, context, |memory, _| Ok(memory));
         let memory = self.memories.of_sample(&sample.head).filter(|_| is_fresh(&sample.head))?;
         memory.forget();
         let bytes = memory.snapshot(start, STACK_BYTES)?;

@@ -32,16 +32,14 @@ pub struct Jvm {
     code: CodeCache,
     methods: Methods,
     bounds: Range<u64>,
-    /// The id of the module in the recording.
-    module: u32,
 }
 
 impl Jvm {
-    pub fn open(mut memory: Memory, program: &Program, module: u32) -> Result<Self, Obstacle> {
+    pub fn open(mut memory: Memory, program: &Program) -> Result<Self, Obstacle> {
         let layout = Layout::read(&mut memory, program)?;
         let [low, high] = layout.statics.code_bounds.map(|it| memory.word(it, 0).unwrap_or(0));
         let (code, methods) = Default::default();
-        Ok(Self { vm: Vm::new(memory, layout), code, methods, bounds: low..high, module })
+        Ok(Self { vm: Vm::new(memory, layout), code, methods, bounds: low..high })
     }
 
     pub fn has_code_at(&self, address: u64) -> bool {
@@ -113,7 +111,7 @@ impl Jvm {
         let method = self.methods.get(&mut self.vm, method)?;
         // A frame's bytecode pointer must be in its method. That of a native method may be null.
         let index = running.or(method.index_of(saved)).or((saved == 0).then_some(0))?;
-        let id = method.frame(&mut self.vm, index, self.module, tables);
+        let id = method.frame(&mut self.vm, index, tables);
         Some((Some(id), self.unwinder(frame, registers).out_of_interpreted()))
     }
 
@@ -127,7 +125,7 @@ impl Jvm {
         let address = self.before_deoptimization(shape, frame, registers).unwrap_or(frame.address);
         let blob = self.code.find(&mut self.vm, frame.address)?;
         self.vm.rely_on(blob.seen);
-        scopes::frame((&mut self.vm, &mut self.methods), blob, address, self.module, tables)
+        scopes::frame((&mut self.vm, &mut self.methods), blob, address, tables)
     }
 
     /// A frame whose code has been invalidated returns to a handler among its method's stubs, and
@@ -149,7 +147,8 @@ impl Jvm {
         let blob = self.code.find(&mut self.vm, address)?;
         self.vm.rely_on(blob.seen);
         let name = if is_call { "call_stub" } else { &blob.name };
-        let new = || tables.located_frame(self.module, &Name::plain(name), None);
+        let module = tables.generated_module();
+        let new = || tables.located_frame(module, &Name::plain(name), None);
         Some(*blob.frames_by_scope.entry(is_call.into()).or_insert_with(new))
     }
 

@@ -87,9 +87,9 @@ impl Method {
     }
 
     /// The frame id for the interpreter at a bytecode index.
-    pub fn frame(&mut self, vm: &mut Vm, index: u32, module: u32, tables: &mut Tables) -> u32 {
+    pub fn frame(&mut self, vm: &mut Vm, index: u32, tables: &mut Tables) -> u32 {
         vm.rely_on(self.seen);
-        let line = self.line_at(index);
+        let (line, module) = (self.line_at(index), tables.generated_module());
         let new = || tables.frame_of(module, &[Level { line, ..self.level.clone() }]);
         *self.frames.entry(line).or_insert_with(new)
     }

@@ -44,9 +44,7 @@ impl Runtime for HotSpot {
         context: &mut WalkContext,
     ) -> Option<Step> {
         let head = &frame.sample.head;
-        self.jvms.search(head, "gHotSpotVMStructs", context, |memory, program, tables| {
-            Jvm::open(memory, program, tables.generated_module())
-        });
+        self.jvms.search(head, "gHotSpotVMStructs", context, Jvm::open);
         let jvm = self.jvms.of_sample(head).filter(|jvm| jvm.has_code_at(frame.address))?;
         if !has_whole_copy(frame.sample) {
             frames.push(frame.id);

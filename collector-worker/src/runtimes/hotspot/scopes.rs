@@ -18,13 +18,12 @@ pub fn frame(
     (vm, methods): (&mut Vm, &mut Methods),
     blob: &mut Blob,
     address: u64,
-    module: u32,
     tables: &mut Tables,
 ) -> Option<u32> {
     if let Some(&id) = blob.frames.get(&address) {
         return Some(id);
     }
-    let scope = scope_at(vm, blob.shape, address)?;
+    let (scope, module) = (scope_at(vm, blob.shape, address)?, tables.generated_module());
     let id = match blob.frames_by_scope.get(&scope) {
         Some(&id) => id,
         None => tables.frame_of(module, &levels(vm, methods, blob.shape.start, scope)?),

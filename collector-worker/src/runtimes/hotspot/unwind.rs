@@ -10,7 +10,7 @@ use super::jvm::BYTECODE_REGISTER;
 use super::prologue::{self, Built, CONTEXT_BYTES};
 use super::vm::Vm;
 use crate::runtimes::Frame;
-use crate::unwind::{Call, Ending, Registers, Rule, Step, Word};
+use crate::unwind::{Ending, Registers, Rule, Step, Word};
 
 /// How many registers a slow path may have pushed without saying so, and a stub without a frame.
 const MAX_PUSHED_WORDS: u64 = 48;
@@ -86,7 +86,7 @@ impl Unwinder<'_> {
             return Ok(Step::FramePointer);
         }
         // The barrier that a virtual thread returns to stands for frames that are in the heap.
-        if !self.frame.is_interrupted() && !self.follows_a_call(pc) {
+        if !self.frame.is_interrupted() && !self.vm.memory.follows_a_call(pc) {
             return Err(Ending::TooDeep);
         }
         let record_bytes = self.registers.fp().wrapping_sub(self.registers.sp()).wrapping_add(16);
@@ -140,12 +140,7 @@ impl Unwinder<'_> {
     fn kind_returned_to(&mut self, address: u64) -> Option<Kind> {
         self.bounds.contains(&address).then_some(())?;
         let kind = self.code.find(self.vm, address)?.shape.kind;
-        (kind == Kind::Interpreter || self.follows_a_call(address)).then_some(kind)
-    }
-
-    fn follows_a_call(&mut self, address: u64) -> bool {
-        let code = self.vm.memory.bytes(address.wrapping_sub(8), 0, 8);
-        code.and_then(|code| Call::before(code.try_into().ok()?)).is_some()
+        (kind == Kind::Interpreter || self.vm.memory.follows_a_call(address)).then_some(kind)
     }
 
     fn read(&self, address: u64) -> Result<u64, Ending> {

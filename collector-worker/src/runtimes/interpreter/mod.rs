@@ -192,7 +192,7 @@ impl<I: Interpreter> Runtime for Interpreters<I> {
         if let Some((module, bias)) = self.found.take()
             && let Some(program) = self.programs.get(&module).map(|it| it.loaded_with(bias))
         {
-            let open = |memory, program: &_, _: &mut _| I::open(memory, program).map(Process::new);
+            let open = |memory, program: &_| I::open(memory, program).map(Process::new);
             self.processes.open(head, &program, context, open);
         }
         if !self.visited.is_empty()

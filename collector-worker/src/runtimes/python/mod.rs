@@ -122,7 +122,7 @@ impl Pythons {
         if let Some((module, bias)) = self.visited.interpreter {
             let (symbols, limits) = (self.modules.get(&module)?, self.limits);
             let program = symbols.program.loaded_with(bias);
-            self.processes.open(&sample.head, &program, context, |memory, program, _| {
+            self.processes.open(&sample.head, &program, context, |memory, program| {
                 Python::open(memory, program, symbols, limits)
             });
         }

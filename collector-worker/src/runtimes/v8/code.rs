@@ -6,7 +6,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use super::functions::Functions;
-use super::heap::{Heap, is_pointer};
+use super::heap::Heap;
 use super::positions::{self, Position};
 use crate::heartbeat;
 use crate::output::{Level, Tables};
@@ -63,7 +63,8 @@ impl Codes {
         self.cached(address)
     }
 
-    fn cached(&mut self, address: u64) -> Option<&mut Code> {
+    /// The code as it was last found, without that check.
+    pub fn cached(&mut self, address: u64) -> Option<&mut Code> {
         let (_, code) = self.by_start.range_mut(..=address).next_back()?;
         code.range.contains(&address).then_some(code)
     }
@@ -192,7 +193,7 @@ fn object_before(heap: &mut Heap, address: u64) -> Option<u64> {
             let &[map, object, ..] = piece.as_chunks().0 else { continue };
             let [map, object] = [map, object].map(u64::from_ne_bytes);
             let instructions = start + (index * ALIGNMENT) as u64 + heap.layout.code.header_bytes;
-            if [map, object].iter().all(|&it| is_pointer(it) && it % 8 == 1 && it >> 47 == 0)
+            if [map, object].iter().all(|&it| it % 8 == 1 && it >> 47 == 0)
                 && heap.type_in(map) == Some(heap.layout.types.instructions)
                 && heap.field(object, heap.layout.code.start) == Some(instructions)
             {

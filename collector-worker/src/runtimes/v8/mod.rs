@@ -100,7 +100,7 @@ impl V8 {
         action: impl FnOnce(&mut Node, &mut Visit) -> Option<Step>,
     ) -> Option<Step> {
         let head = &frame.sample.head;
-        self.nodes.search(head, MARK, context, |memory, program, _| Node::open(memory, program));
+        self.nodes.search(head, MARK, context, Node::open);
         let node = self.nodes.of_sample(head)?;
         if !std::mem::replace(&mut self.is_in_walk, true) {
             node.begin_sample(self.limits);

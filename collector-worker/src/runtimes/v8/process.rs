@@ -17,7 +17,7 @@ use crate::runtimes::memory::Memory;
 use crate::runtimes::program::Program;
 use crate::runtimes::{Frame, is_fresh};
 use crate::tasks::AddressSpace;
-use crate::unwind::{Call, Registers, Step};
+use crate::unwind::{Registers, Step};
 
 /// The cache size for one process, beyond which the next sample starts anew.
 pub const MAX_KEPT_BYTES: usize = 16 << 20;
@@ -89,7 +89,7 @@ impl Node {
         let owns_frame = needs_check.then(|| self.owns_frame(kind, visit)).flatten();
         let named = match kind {
             Kind::Optimized { shared, .. } => {
-                let code = self.codes.find(&mut self.heap, address)?;
+                let code = self.codes.cached(address)?;
                 let id = code.frame(
                     (&mut self.heap, &mut self.functions),
                     (shared, address),
@@ -145,7 +145,7 @@ impl Node {
             let pc = visit.frame.stack.read(slot).ok()?;
             visit.space.find(pc).filter(|mapping| mapping.module == ModuleId::ANONYMOUS)?;
             let code = self.codes.find(&mut self.heap, pc)?.kind;
-            Call::before(self.heap.memory.bytes(pc.wrapping_sub(8), 0, 8)?.try_into().ok()?)?;
+            self.heap.memory.follows_a_call(pc).then_some(())?;
             self.owns_frame(code, visit)?.then_some(Step::To { pc, sp: slot + 8, fp })
         })
     }
