@@ -10,8 +10,10 @@ mod commands;
 mod console;
 mod diagnostics;
 mod host;
+mod http;
 mod inbox;
 mod launch;
+mod listings;
 mod lone_worker;
 mod output;
 mod push;
@@ -20,7 +22,7 @@ mod remote;
 mod shell;
 mod store;
 mod supervisor;
-mod symbol_reader;
+mod symbols;
 mod sys;
 mod target;
 
@@ -31,8 +33,8 @@ use safeprof_supervisor::scheduling::{Cpus, move_to_housekeeping};
 
 use crate::cli::Action;
 use crate::commands::{
-    audit, bundle, collect, diff, doctor, explain, generate, lease, policy, report, restore, setup,
-    status, stop, view,
+    annotate, audit, bundle, collect, diff, doctor, explain, generate, lease, policy, report,
+    restore, setup, status, stop, top, view,
 };
 use crate::launch::{Exit, REFUSED};
 
@@ -58,8 +60,8 @@ fn main() -> ExitCode {
             });
         }
     };
-    // These two fork their command first, since it must inherit our scheduling policy and affinity.
-    if !matches!(action, Action::Collect(_) | Action::Lease(_)) {
+    // These fork their command first, since it must inherit our scheduling policy and affinity.
+    if !matches!(action, Action::Collect(_) | Action::Lease(_) | Action::Top(_)) {
         let _ = move_to_housekeeping(Cpus::Inherited);
     }
     match action {
@@ -71,6 +73,9 @@ fn main() -> ExitCode {
         Action::AgentSender => plain(agent::sender::process::run()),
         Action::Push(options) => plain(commands::push::run(&options)),
         Action::Report(options) => plain(report::run(&options)),
+        Action::Annotate(options) => plain(annotate::run(&options)),
+        Action::Top(options) if options.has_target() => wrapped(top::watch_target(&options)),
+        Action::Top(options) => plain(top::watch_file(&options)),
         Action::View(options) => plain(view::run(options)),
         Action::Diff(options) => match diff::run(&options) {
             Ok(true) => ExitCode::from(REGRESSED),

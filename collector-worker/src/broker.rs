@@ -22,6 +22,7 @@ const MAX_UNSENT: usize = 256;
 /// dead at any time.
 pub struct Broker {
     channel: Channel<FromWorker, Answer>,
+    timeout: Duration,
     last_id: u64,
     backoff_until: Option<Instant>,
     unsent: VecDeque<FromWorker>,
@@ -30,7 +31,18 @@ pub struct Broker {
 impl Broker {
     pub fn new(socket: OwnedFd) -> Self {
         let channel = Channel::new(socket);
-        Self { channel, last_id: 0, backoff_until: None, unsent: VecDeque::new() }
+        Self {
+            channel,
+            timeout: ANSWER_TIMEOUT,
+            last_id: 0,
+            backoff_until: None,
+            unsent: VecDeque::new(),
+        }
+    }
+
+    /// A connection for work that has no rings to drain, and whose files may have to be downloaded.
+    pub fn patient(socket: OwnedFd) -> Self {
+        Self { timeout: Duration::MAX, ..Self::new(socket) }
     }
 
     /// Asks the front end to open a file, and waits for the descriptor.
@@ -96,10 +108,10 @@ impl Broker {
     fn exchange(&mut self, query: Query) -> Result<Result<File, Unavailable>, ChannelError> {
         self.last_id += 1;
         self.channel.send(&FromWorker::Ask { id: self.last_id, query })?;
-        let deadline = Instant::now() + ANSWER_TIMEOUT;
+        let began = Instant::now();
         loop {
             let mut received =
-                self.channel.receive(deadline.saturating_duration_since(Instant::now()))?;
+                self.channel.receive(self.timeout.saturating_sub(began.elapsed()))?;
             if received.message.id == self.last_id {
                 let file = received.descriptors.pop().map(File::from).ok_or(Unavailable::Failed);
                 return Ok(received.message.outcome.and(file));

@@ -121,6 +121,10 @@ pub enum UserState {
     /// A kernel thread, or a task that is starting or ending.
     Absent,
     Present(Registers, Word),
+    /// In `perf.data`: only the callchain's addresses, which frame pointers have led to.
+    Chain,
+    /// In `perf.data`: only the sampled address, which is first in the callchain.
+    Address,
 }
 
 /// A change to a process's mappings, names or threads, as a sideband record reports it.

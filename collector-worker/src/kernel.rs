@@ -1,13 +1,13 @@
 //! Symbolizes kernel callchains with `/proc/kallsyms`.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
-use std::os::unix::fs::FileExt;
+use std::io::{BufRead, BufReader, Read};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use safeprof_recording::records::{Frame, FrameKind, Qualifier};
 
+use crate::at_offset::AtOffset;
 use crate::c_string::until_nul;
 use crate::elf::{Name, demangle};
 use crate::event::{ChainMarker, Sample};
@@ -70,8 +70,16 @@ impl Kernel {
             self.pacing.iter().for_each(|pacing| pacing.wait_to_spend(READING_TIME));
             // The vectors hold about as much as the text, and may take twice that while they grow.
             let most = MAX_KALLSYMS_BYTES.min(self.limits.free_memory() / 2);
-            self.symbols = KernelSymbols::parse(BufReader::new(FromStart(file, 0).take(most)));
+            self.symbols = KernelSymbols::parse(BufReader::new(AtOffset(file, 0).take(most)));
         }
+    }
+
+    /// Moves the symbols to where they were in an earlier boot, in which `reference` had this address.
+    /// Returns whether any are left.
+    pub fn relocate(&mut self, reference: &[u8], address: u64) -> bool {
+        self.read_symbols();
+        self.symbols.relocate(reference, address);
+        !self.symbols.by_address.is_empty()
     }
 
     /// Forgets every id of the recording, and now and then the symbols too.
@@ -124,18 +132,9 @@ impl Kernel {
         offset: u64,
         tables: &mut Tables,
     ) -> u32 {
-        let module = *self.module.get_or_insert_with(|| tables.module(b"[kernel]", Vec::new()));
+        let module = *self.module.get_or_insert_with(|| tables.module(b"[kernel]", None));
         let kind = FrameKind::Kernel.into();
         tables.frame(Frame { kind, module, address: offset, name, qualifier, function_offset: 0 })
-    }
-}
-
-/// A reader with a position of its own, since the sandbox forbids `lseek`.
-struct FromStart<'a>(&'a File, u64);
-
-impl Read for FromStart<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read_at(buffer, self.1).inspect(|&length| self.1 += length as u64)
     }
 }
 
@@ -161,6 +160,23 @@ impl KernelSymbols {
         }
         symbols.by_address.sort_unstable();
         symbols
+    }
+
+    fn relocate(&mut self, reference: &[u8], address: u64) {
+        let address_of = |wanted: &[u8]| {
+            let is_it =
+                |&&(_, name): &&(u64, usize)| self.names.get(name..).map(until_nul) == Some(wanted);
+            self.by_address.iter().find(is_it).map(|&(address, _)| address)
+        };
+        let (now, end) = (address_of(reference).filter(|_| address != 0), address_of(b"_etext"));
+        if now != Some(address) {
+            // Modules are placed apart from the kernel's own code, so their names would be wrong.
+            let own = now.zip(end).map_or(0..0, |(start, end)| start..end.saturating_add(1));
+            self.by_address.retain(|(start, _)| own.contains(start));
+            self.by_address
+                .iter_mut()
+                .for_each(|it| it.0 = address.saturating_add(it.0 - own.start));
+        }
     }
 
     fn find(&self, address: u64) -> Option<(&[u8], u64)> {
@@ -208,5 +224,18 @@ mod tests {
         assert_eq!(batch.strings, ["ext4_read", "ksys_read"]);
         let written: Vec<_> = batch.frames.iter().map(|each| (each.name, each.address)).collect();
         assert_eq!(written, [(1, 4), (2, 0xff), (0, 0)]);
+    }
+
+    #[test]
+    fn after_another_boot_only_the_kernels_own_code_has_names() {
+        let name_at = |text_at, address| {
+            let text = "1000 T _text\n1100 t vfs_read\n1200 T _etext\n9000 t ext4_read\t[ext4]\n";
+            let mut symbols = KernelSymbols::parse(text.as_bytes());
+            symbols.relocate(b"_text", text_at);
+            symbols.find(address).map(|(name, _)| String::from_utf8_lossy(name).into_owned())
+        };
+        assert_eq!(name_at(0x1000, 0x9004).unwrap(), "ext4_read");
+        assert_eq!(name_at(0x3000, 0x3104).unwrap(), "vfs_read");
+        assert_eq!([name_at(0x3000, 0xb004), name_at(0, 0x104)], [None, None]);
     }
 }

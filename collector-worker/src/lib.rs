@@ -10,8 +10,8 @@
 //!                                               └──▶ broker ──▶ front end
 //! ```
 //!
-//! A worker that the front end starts has no rings. It looks up symbols (see `naming`), or seals
-//! one segment of an agent's store.
+//! A worker that the front end starts has no rings. It looks up symbols and code (see `naming`),
+//! converts a file of perf's (see `perf_data`), or seals one segment of an agent's store.
 //!
 //! All input may be hostile, so none is read before the `sandbox` is in place. The main thread
 //! never waits for the processing thread while there are rings to drain or ticks to answer.
@@ -20,8 +20,10 @@
 
 mod allocator;
 mod analyses;
+mod at_offset;
 mod broker;
 mod c_string;
+mod disassembly;
 mod drain;
 mod elf;
 mod event;
@@ -36,6 +38,7 @@ mod modules;
 mod naming;
 mod output;
 mod pacing;
+mod perf_data;
 mod processor;
 mod queue;
 mod replay;

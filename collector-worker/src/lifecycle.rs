@@ -19,7 +19,7 @@ use crate::limits::Limits;
 use crate::processor::{Processor, ProcessorInputs};
 use crate::queue::Queue;
 use crate::supervisor::{Failure, Supervisor};
-use crate::{naming, sandbox};
+use crate::{naming, perf_data, sandbox};
 
 /// The processing thread's stack size. Demanglers and DWARF readers recurse, but the stack counts
 /// against `RLIMIT_DATA`.
@@ -50,6 +50,11 @@ fn work(supervisor: &Supervisor, processing: ProcessingThread) -> Result<(), Fai
             let [socket] = exactly(descriptors)?;
             let limits = Limits::new(memory_limit, sandbox::descriptor_limit(), 0);
             return Ok(naming::serve(&Channel::new(socket), limits)?);
+        }
+        WorkerCommand::Convert { memory_limit } => {
+            let [recording, broker] = exactly(descriptors)?;
+            let limits = Limits::new(memory_limit, sandbox::descriptor_limit(), 0);
+            return perf_data::convert(recording.into(), broker, limits).map_err(Failure::Start);
         }
         WorkerCommand::Seal => return seal(exactly(descriptors)?.map(File::from)),
         _ => return Err(Failure::UnexpectedOrder),

@@ -1,16 +1,18 @@
 //! The worker's symbol lookup mode, in which it has no rings and serves the front end. It
-//! symbolizes addresses from debug files for reports, and finds functions by name for probes.
+//! symbolizes addresses from debug files for reports, disassembles for `annotate`, and finds
+//! functions by name for probes.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::Duration;
 
 use safeprof_policy::limits::MAX_PROBES;
-use safeprof_protocol::broker::Unavailable;
-use safeprof_protocol::naming::{FunctionName, Question, Reply};
+use safeprof_protocol::broker::{DebugPart, Unavailable};
+use safeprof_protocol::naming::{FunctionName, Identity, Question, Reply};
 use safeprof_protocol::{Channel, ChannelError, Received};
 use wildmatch::WildMatch;
 
+use crate::disassembly::disassemble;
 use crate::elf::{self, Contents, Elf, Name, Symbols, demangle, each_function};
 use crate::limits::Limits;
 use crate::sources::{DebugInfo, SourceLocation};
@@ -22,17 +24,41 @@ type Client = Channel<Reply, Question>;
 pub fn serve(report: &Client, limits: Limits) -> Result<(), ChannelError> {
     let mut addresses = Vec::new();
     loop {
-        let Received { message, mut descriptors } = report.receive(Duration::MAX)?;
-        let file = descriptors.pop().map(File::from).ok_or(Unavailable::Failed);
-        let file = file.and_then(|file| Elf::parse(Contents::File(file), limits));
+        let Received { message, descriptors } = report.receive(Duration::MAX)?;
+        let mut files =
+            descriptors.into_iter().map(|it| Elf::parse(Contents::File(it.into()), limits));
+        let file = files.next().unwrap_or(Err(Unavailable::Failed));
         match message {
             Question::Addresses(more) => addresses.extend(more),
             Question::Part => {}
             Question::Identify => {
-                let file = file.ok().filter(Elf::has_names);
-                let build_id = file.as_ref().and_then(Elf::build_id).unwrap_or_default();
-                let has_lines = file.as_ref().is_some_and(Elf::has_dwarf);
-                report.send(&Reply::Identity { build_id, has_lines })?;
+                let identity = file.map(|file| Identity {
+                    build_id: file.build_id().unwrap_or_default(),
+                    has_names: file.has_names(),
+                    has_lines: file.has_dwarf(),
+                    has_code: file.has_code(),
+                });
+                report.send(&Reply::Identity(identity.unwrap_or_default()))?;
+            }
+            Question::Disassemble => {
+                let debug_file = files.next().and_then(Result::ok);
+                let emit = |it| report.send(&Reply::Instruction(it)).or(Err(Unavailable::Failed));
+                let outcome =
+                    file.and_then(|it| disassemble((it, debug_file), &mut addresses, emit));
+                addresses.clear();
+                report.send(&Reply::Done(outcome))?;
+            }
+            Question::Checksum { source } => {
+                let send = |info: &mut DebugInfo| {
+                    let found = addresses.iter().find_map(|&it| info.checksum(it, &source));
+                    found.map_or(Ok(()), |it| {
+                        report.send(&Reply::Checksum(it)).or(Err(Unavailable::Failed))
+                    })
+                };
+                let find = &mut |part, attempt| ask_for(part, attempt, report);
+                let outcome = file.and_then(|file| DebugInfo::with(&file, find, limits, send));
+                addresses.clear();
+                report.send(&Reply::Done(outcome))?;
             }
             Question::Find { pattern } => {
                 report.send(&Reply::Done(file.and_then(|file| find(&file, &pattern, report))))?;
@@ -67,10 +93,7 @@ fn describe(file: &Elf, addresses: &[u64], limits: Limits, report: &Client) -> e
             report.send(&Reply::Line { address, function, file, line }).or(Err(Unavailable::Failed))
         })
     };
-    let find = &mut |part, attempt| {
-        report.send(&Reply::Needs { part, attempt }).ok()?;
-        report.receive(Duration::MAX).ok()?.descriptors.pop().map(File::from)
-    };
+    let find = &mut |part, attempt| ask_for(part, attempt, report);
     let mut remaining = addresses.iter().copied();
     let outcome = DebugInfo::with(file, find, limits, |info| {
         remaining.try_for_each(|address| {
@@ -78,6 +101,11 @@ fn describe(file: &Elf, addresses: &[u64], limits: Limits, report: &Client) -> e
         })
     });
     remaining.try_for_each(|address| emit(address, Vec::new())).and(outcome)
+}
+
+fn ask_for(part: DebugPart, attempt: u8, report: &Client) -> Option<File> {
+    report.send(&Reply::Needs { part, attempt }).ok()?;
+    report.receive(Duration::MAX).ok()?.descriptors.pop().map(File::from)
 }
 
 /// Sends the functions that match `pattern`, and the libraries that the file needs. It stops at one

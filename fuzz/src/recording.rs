@@ -31,7 +31,7 @@ pub fn read(bytes: &[u8]) -> String {
     match bytes.len() % 10 {
         0 => assert_is_json(&report(&profile, &all, Format::Json)),
         1 => assert_is_json(&report(&profile, &all, Format::Firefox)),
-        2 => assert!(!html::data(&profile, &all).unwrap().contains('<')),
+        2 => assert!(!html::data(&profile, &all, &[]).unwrap().contains('<')),
         3 => drop(report(&profile, &all, Format::Svg)),
         4 => drop(report(&profile, &all, Format::Pprof)),
         5 => compare_with_redacted(&profile, &file),

@@ -75,6 +75,21 @@ pub enum Query {
     Labels { pid: TaskId, cgroup: u64 },
     /// The file of an agent's segment, open for appending.
     Segment { index: u64 },
+    /// A file for the conversion of `perf.data`. A collection's worker gets none.
+    ForPerf(PerfFile),
+}
+
+/// A file that the conversion of `perf.data` needs.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum PerfFile {
+    /// The file to convert.
+    Data,
+    /// A program or a library that was mapped. With a build id, `attempt` counts up through the
+    /// candidates, and the worker checks each. Without one, the front end checks the inode,
+    /// or for the vDSO the kernel's release.
+    Program { path: Vec<u8>, build_id: Vec<u8>, inode: u64, release: String, attempt: u8 },
+    /// The `kallsyms` of this build of the kernel.
+    KernelSymbols { release: String, build_id: Vec<u8> },
 }
 
 /// A supplementary file that holds part of a module's DWARF.
@@ -202,4 +217,32 @@ pub enum Problem {
         runtime: Runtime,
         obstacle: Obstacle,
     },
+    PerfData(PerfDataFlaw),
+}
+
+/// What keeps a `perf.data` file, or a part of it, from being converted. The first four are fatal.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum PerfDataFlaw {
+    Unreadable {
+        why: String,
+    },
+    /// `perf record` has not written the end of the file.
+    Unfinished,
+    OtherArchitecture {
+        name: String,
+    },
+    /// None of these events measures CPU time.
+    NoTimeEvent {
+        names: String,
+    },
+    /// The records from some point on could not be read.
+    Damaged {
+        why: String,
+    },
+    OtherEvents {
+        names: String,
+    },
+    NoCallGraph,
+    FramePointers,
+    NoKernelSymbols,
 }

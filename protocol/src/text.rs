@@ -1,4 +1,4 @@
-//! Escaping of untrusted text for terminals and logs.
+//! Escaping of untrusted text for terminals, logs and shells.
 
 use std::borrow::Cow;
 
@@ -18,6 +18,22 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
+/// Joins words into a command line, and quotes those that need it.
+pub fn quoted<Word: AsRef<std::ffi::OsStr>>(words: impl IntoIterator<Item = Word>) -> String {
+    let quote = |word: Word| {
+        let bytes = word.as_ref().as_encoded_bytes();
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"%+,-./:=@_".contains(byte);
+        match str::from_utf8(bytes) {
+            Ok(text) if !text.is_empty() && bytes.iter().all(is_plain) => text.to_owned(),
+            Ok(text) if printable(text) == text => {
+                format!("'{}'", text.replace('\'', r"'\''"))
+            }
+            _ => format!("$'{}'", bytes.escape_ascii()),
+        }
+    };
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}
+
 /// Whether this is a control character, a line separator or a bidirectional override.
 fn is_unsafe(character: char) -> bool {
     character.is_control()
@@ -28,6 +44,12 @@ fn is_unsafe(character: char) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn quoted_words_mean_the_same_to_a_shell() {
+        let words = ["ls", "-F5%", "", "it's $HOME", "a\n'b"];
+        assert_eq!(quoted(words), r"ls -F5% '' 'it'\''s $HOME' $'a\n\'b'");
+    }
 
     #[test]
     fn escapes_only_what_a_terminal_would_act_on() {

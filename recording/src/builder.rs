@@ -25,6 +25,8 @@ pub const IN_PROBE: &str = "[probe]";
 /// held off during the trap is delivered just after the function's first instruction.
 const PROBED_BYTES: u64 = 8;
 const MAX_ANALYSES: usize = 16;
+/// The values of [`Start::ns_per_period`] that keep a weight finite and above zero.
+const NS_PER_PERIOD: std::ops::Range<f64> = 1e-9..1e9;
 
 /// The state of a profile under construction. Call `add` for each chunk, then `finish`.
 pub struct Builder {
@@ -193,7 +195,11 @@ impl Builder {
             ids.strings.define(batch.first_string, offset, self.symbols.text(text, quota)?);
         }
         for (offset, module) in batch.modules.iter().enumerate() {
-            ids.modules.define(batch.first_module, offset, self.symbols.module(module, quota)?);
+            let id = self.symbols.module(module, quota)?;
+            ids.modules.define(batch.first_module, offset, id);
+            if module.modified_ns > 0 {
+                self.profile.modified_ns.entry(id).or_insert(module.modified_ns);
+            }
         }
         for (offset, thread) in batch.threads.iter().enumerate() {
             let &records::Thread { pid, tid, process_name, thread_name, labels } = thread;
@@ -342,8 +348,9 @@ impl Builder {
         let mut expanded = Vec::new();
         for (_, stack) in self.stacks.iter() {
             let mut innermost = stack.caller.and_then(|caller| *expanded.get(caller.index())?);
+            let address = self.frames[stack.frame].address;
             for &location in locations.get(stack.frame.index()).into_iter().flatten() {
-                innermost = Some(self.symbols.call(innermost, location, quota)?);
+                innermost = Some(self.symbols.call(innermost, (location, address), quota)?);
             }
             expanded.push(innermost);
         }
@@ -362,7 +369,7 @@ impl Builder {
                     Entry::Occupied(known) => *known.get(),
                     Entry::Vacant(new) => {
                         let leaf = self.symbols.pseudo_frame(state, FunctionKind::State, quota)?;
-                        *new.insert(self.symbols.call(Some(stack), leaf, quota)?)
+                        *new.insert(self.symbols.call(Some(stack), (leaf, 0), quota)?)
                     }
                 };
             }
@@ -378,6 +385,11 @@ impl Builder {
             let state = (in_probes.get(sample.stack.index()) == Some(&true)).then_some(IN_PROBE);
             let weight = weights.at(sample.time_ns);
             samples.extend(resolve(sample, weight, state)?);
+        }
+        let ns_per_period = self.profile.start.as_ref().map(|start| start.ns_per_period);
+        let ns_per_period = ns_per_period.filter(|it| NS_PER_PERIOD.contains(it)).unwrap_or(1.0);
+        for (sample, _, event) in self.events.extract_if(.., |it| it.1 == Measure::Period) {
+            samples.extend(resolve(sample, event.amount as f64 * ns_per_period, None)?);
         }
         let seen =
             |(sample, measure, event): &(FrameSample, Measure, records::Event)| SampledFaults {
@@ -414,7 +426,7 @@ impl Builder {
             let thread = self.threads.intern(thread, quota)?;
             let leaf = self.symbols.pseudo_frame(NOT_SAMPLED, FunctionKind::User, quota)?;
             let (stack, weight) =
-                (self.symbols.call(None, leaf, quota)?, faults * f64::from(page_bytes));
+                (self.symbols.call(None, (leaf, 0), quota)?, faults * f64::from(page_bytes));
             events.push(Event {
                 measure: Measure::Faulted,
                 sample: Sample { time_ns, weight, thread, stack },

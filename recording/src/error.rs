@@ -10,8 +10,6 @@ use crate::limits::MAX_DECODED_BYTES;
 pub enum ReadError {
     #[error("the file is empty")]
     Empty,
-    #[error("the file was written by `perf record`")]
-    PerfData,
     #[error("the file does not start like a safeprof recording")]
     NotARecording,
     #[error("the recording has format version {0}, and this safeprof reads version {VERSION}")]

@@ -23,6 +23,7 @@ mod scanner;
 pub mod store;
 mod symbols;
 mod table;
+mod tail;
 mod totals;
 mod weights;
 
@@ -37,5 +38,6 @@ pub use profile::{
 };
 pub use symbols::NOT_SAMPLED;
 pub use table::{Id, Table};
+pub use tail::Tail;
 pub use totals::Totals;
 pub use weights::{Weights, Window};

@@ -37,6 +37,8 @@ pub struct Profile {
     pub stacks: Table<Stack>,
     pub functions: Table<Function>,
     pub modules: Table<Module>,
+    /// The Unix time at which each module's file was last modified, if that is known.
+    pub modified_ns: BTreeMap<Id<Module>, u64>,
     /// Names and source paths.
     pub strings: Table<Arc<str>>,
 }
@@ -75,6 +77,9 @@ pub struct Thread {
 pub struct Stack {
     pub caller: Option<Id<Stack>>,
     pub location: Location,
+    /// The [address](crate::records::Frame::address) of the machine frame that this level belongs
+    /// to, or 0 if it was not kept.
+    pub address: u64,
     /// Whether the stack is truncated, with a marker in place of its outer frames.
     pub cut: bool,
     pub(crate) depth: u32,
@@ -187,6 +192,11 @@ impl Profile {
             None | Some([]) => name == "cpu",
             Some(names) => names.iter().any(|known| known == name),
         }
+    }
+
+    /// Whether perf has recorded it. Its cost, and the CPU time without samples, are then unknown.
+    pub fn is_from_perf(&self) -> bool {
+        self.start.as_ref().is_some_and(|start| start.method == Start::PERF)
     }
 
     /// Whether it comes from an agent, so that its labels say more than the programs' names.

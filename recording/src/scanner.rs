@@ -12,8 +12,6 @@ use crate::records::Chunk;
 const CHUNK_HEADER_BYTES: usize = 16;
 /// Reads are about this large at least. An overview reads only the start of each segment.
 const READ_BYTES: usize = 4 << 10;
-/// The magic numbers of `perf.data` from little-endian and big-endian machines.
-const PERF_MAGICS: [&[u8]; 2] = [b"PERFILE2", b"2ELIFREP"];
 
 /// Limits on checksumming. Each false marker can claim a long body, and checking them all would
 /// take quadratic time. So failed checksums may cover only a fixed number of bytes, plus a multiple
@@ -79,6 +77,11 @@ impl<R: Read> Scanner<R> {
         Ok(None)
     }
 
+    /// The number of bytes that have been passed, with the header.
+    pub fn position(&self) -> u64 {
+        self.window.position
+    }
+
     pub fn was_cut(&self) -> bool {
         self.cut_at.is_some()
     }
@@ -125,7 +128,6 @@ fn check_header(header: &[u8]) -> Result<(), ReadError> {
     let version = header.strip_prefix(&MAGIC).and_then(<[u8]>::first_chunk);
     match version.map(|&version| u32::from_le_bytes(version)) {
         _ if header.is_empty() => Err(ReadError::Empty),
-        _ if PERF_MAGICS.iter().any(|magic| header.starts_with(magic)) => Err(ReadError::PerfData),
         None if agree(header, &MAGIC) => Ok(()),
         Some(VERSION) => Ok(()),
         Some(version) if version > VERSION => Err(ReadError::NewerVersion(version)),
@@ -167,11 +169,13 @@ struct ReadingCounts {
     counts: Vec<()>,
     #[prost(message, repeated, tag = "6")]
     probes: Vec<()>,
+    #[prost(message, repeated, tag = "7")]
+    throttling: Vec<()>,
 }
 
 fn decode(bytes: &[u8]) -> Option<Chunk> {
     let record_counts = RecordCounts::decode(bytes).ok()?;
-    let ReadingCounts { residents, traffic, disks, latencies, counts, probes } =
+    let ReadingCounts { residents, traffic, disks, latencies, counts, probes, throttling } =
         record_counts.readings.unwrap_or_default();
     let lists = [
         record_counts.intervals,
@@ -183,6 +187,7 @@ fn decode(bytes: &[u8]) -> Option<Chunk> {
         latencies,
         counts,
         probes,
+        throttling,
     ];
     if lists.iter().map(Vec::len).sum::<usize>() > MAX_RECORDS_PER_CHUNK {
         return None;

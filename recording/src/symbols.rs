@@ -143,23 +143,23 @@ impl Symbols {
         lines.iter().enumerate().map(function).collect()
     }
 
-    /// The stack in which `caller` has called `location`.
+    /// The stack in which `caller` has called the code at a location and an address.
     pub fn call(
         &mut self,
         mut caller: Option<Id<Stack>>,
-        location: Location,
+        (location, address): (Location, u64),
         quota: &mut MemoryQuota,
     ) -> Result<Id<Stack>, ReadError> {
         if caller.is_some_and(|caller| self.stacks[caller].depth >= MAX_STACK_DEPTH) {
             let location = self.marker(TOO_DEEP, quota)?;
-            let marker = Stack { caller: None, location, cut: true, depth: 1 };
+            let marker = Stack { caller: None, location, address: 0, cut: true, depth: 1 };
             caller = Some(self.stacks.push(marker, quota)?);
         }
         let outer = caller.map(|caller| self.stacks[caller]);
         let is_marker = self.functions.table[location.function].kind == FunctionKind::Marker;
         let cut = is_marker || outer.is_some_and(|outer| outer.cut);
         let depth = outer.map_or(1, |outer| outer.depth + 1);
-        self.stacks.push(Stack { caller, location, cut, depth }, quota)
+        self.stacks.push(Stack { caller, location, address, cut, depth }, quota)
     }
 
     fn name_of(&mut self, frame: &Frame, quota: &mut MemoryQuota) -> Result<Text, ReadError> {

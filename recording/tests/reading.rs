@@ -33,7 +33,7 @@ fn call(id: u32, function: &str) -> Batch {
         first_string: id,
         strings: vec![function.to_owned()],
         first_module: id,
-        modules: vec![Module { path: "/bin/app".to_owned(), build_id: Vec::new() }],
+        modules: vec![Module { path: "/bin/app".to_owned(), build_id: Vec::new(), modified_ns: 0 }],
         first_frame: id,
         frames: vec![Frame { module: id, name: id, ..Frame::default() }],
         first_stack: id,
@@ -66,7 +66,7 @@ fn finished() -> Vec<Chunk> {
 fn other_files_are_named_for_what_they_are() {
     let error = |bytes: &[u8]| Profile::read(bytes).unwrap_err();
     assert!(matches!(error(b""), ReadError::Empty));
-    assert!(matches!(error(b"PERFILE2h\0\0\0\0\0\0\0"), ReadError::PerfData));
+
     assert!(matches!(error(b"#!/bin/sh\necho hello\n"), ReadError::NotARecording));
     assert!(matches!(error(b"SAFX"), ReadError::NotARecording));
     assert!(matches!(error(b"SAFEPROF\0\0\0\0"), ReadError::NotARecording));

@@ -8,6 +8,8 @@ use safeprof_recording::{Profile, Totals};
 /// The overhead, sampling rate and losses of a whole collection.
 pub struct CollectionStats {
     pub totals: Totals,
+    /// `None` for a recording of perf's, as is the budget.
+    pub overhead_pct: Option<f64>,
     pub budget_pct: Option<f64>,
     /// The CPU time that one sample costs the target.
     pub sample_cost_us: Option<f64>,
@@ -37,13 +39,23 @@ impl CollectionStats {
             *count = count.saturating_add(loss.count);
         }
         let sample_cost_ns = profile.start.as_ref().map(|start| start.sample_cost_ns);
+        let is_ours = !profile.is_from_perf();
         let is_cut = |stack| profile.stacks[stack].cut;
         Self {
             totals,
-            budget_pct: profile.start.as_ref().map(|start| f64::from(start.budget_ppm) / 1e4),
+            overhead_pct: is_ours.then(|| totals.overhead_pct()),
+            budget_pct: profile
+                .start
+                .as_ref()
+                .filter(|_| is_ours)
+                .map(|start| f64::from(start.budget_ppm) / 1e4),
             sample_cost_us: sample_cost_ns.filter(|&ns| ns > 0).map(|ns| ns as f64 / 1e3),
             sampled_ns,
-            unsampled_ns: (totals.target_cpu_ns as f64 - sampled_ns).max(0.0),
+            unsampled_ns: if is_ours {
+                (totals.target_cpu_ns as f64 - sampled_ns).max(0.0)
+            } else {
+                0.0
+            },
             cut_stacks: profile.samples.iter().filter(|sample| is_cut(sample.stack)).count(),
             lost,
             rate_range_hz: profile.rate_range_hz(),

@@ -75,6 +75,22 @@ impl Filter {
         profile.readings = readings;
     }
 
+    /// The flags that give this filter, each with its value.
+    pub(crate) fn flags(&self) -> Vec<(&'static str, String)> {
+        let pids: Vec<_> = self.pids.iter().map(u32::to_string).collect();
+        let time = |time: Option<Duration>| time.map(|it| format!("{}s", it.as_secs_f64()));
+        let single = [
+            ("--pid", (!pids.is_empty()).then(|| pids.join(","))),
+            ("--thread", self.thread.clone()),
+            ("--module", self.module.clone()),
+            ("--focus", self.focus.clone()),
+            ("--from", time(self.from)),
+            ("--to", time(self.to)),
+        ];
+        let single = single.into_iter().filter_map(|(flag, value)| Some((flag, value?)));
+        single.chain(self.labels.iter().map(|it| ("--where", it.to_string()))).collect()
+    }
+
     pub(crate) fn window_ns(&self) -> Range<u64> {
         window_ns(self.from, self.to)
     }
@@ -226,22 +242,27 @@ fn pattern(name: &str) -> WildMatch {
 
 /// Which functions match `--focus`. If any has exactly this name, only those do. Otherwise
 /// `app::Table::find(int)` also matches `table::find` and `*fin?`.
-fn functions_named(profile: &Profile, name: &str) -> Vec<bool> {
+pub(crate) fn functions_named(profile: &Profile, name: &str) -> Vec<bool> {
     let ids = || profile.functions.iter().map(|(id, _)| id);
     let is_exact = |id| [profile.name(id), profile.label(id)].contains(&name.trim());
     if ids().any(is_exact) {
         return ids().map(is_exact).collect();
     }
-    let names = || ids().map(|id| profile.label(id));
+    let is_match = function_pattern(name);
+    ids().map(|id| is_match(profile.label(id))).collect()
+}
+
+/// A test for a function's label, in which its namespace and its parameters are optional.
+pub(crate) fn function_pattern(name: &str) -> impl Fn(&str) -> bool + use<> {
     let name = name.trim().trim_end_matches("()");
     let forms = ["", "*::"]
         .map(|scope| ["", "(*", " (*"].map(|rest| pattern(&[scope, name, rest].concat())));
-    names().map(|known| forms.as_flattened().iter().any(|form| form.matches(known))).collect()
+    move |label| forms.as_flattened().iter().any(|form| form.matches(label))
 }
 
 /// Whether a module matches `--module`. `libz.so.1.3` also matches any path to it, `libz.so.1`,
 /// `libz.so` and `libz`, and `[kernel]` matches `kernel`.
-fn module_matches(module: &Module, name: &str) -> bool {
+pub(crate) fn module_matches(module: &Module, name: &str) -> bool {
     let bare = |name: &str| name.trim().trim_matches(['[', ']']).to_lowercase();
     let name = name.rsplit('/').next().unwrap_or(name);
     let rest = bare(module.base_name()).strip_prefix(&bare(name)).map(str::to_owned);

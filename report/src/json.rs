@@ -11,6 +11,7 @@ use crate::analyses::calls::{self, Calls};
 use crate::analyses::{io as disk_io, memory, microarch, wait};
 use crate::call_tree::{StackWeights, WeightedTree};
 use crate::collection::CollectionStats;
+use crate::findings::{self, Finding};
 use crate::functions::{self, FunctionTime};
 use crate::recorded_in;
 use crate::{
@@ -26,6 +27,7 @@ pub struct Report<'a> {
     schema: u32,
     complete: bool,
     damaged_bytes: u64,
+    findings: Vec<Finding>,
     collection: Option<Value>,
     exit_status: Option<u32>,
     elapsed_s: f64,
@@ -110,6 +112,7 @@ pub fn summary<'a>(
         schema: SCHEMA,
         complete: profile.complete,
         damaged_bytes: profile.damaged_bytes,
+        findings: findings::of(profile, selection, collection),
         collection: settings(profile),
         exit_status: profile.end.and_then(|end| end.exit_status),
         elapsed_s: seconds(collection.totals.elapsed_ns as f64),
@@ -191,7 +194,7 @@ fn samples(profile: &Profile, collection: &CollectionStats) -> Value {
 fn overhead(profile: &Profile, collection: &CollectionStats) -> Value {
     json!({
         "budget_pct": collection.budget_pct,
-        "measured_pct": rounded(collection.totals.overhead_pct()),
+        "measured_pct": collection.overhead_pct.map(rounded),
         "kernel_s": seconds(collection.totals.kernel_cost_ns as f64),
         "others_s": seconds(collection.totals.others_cost_ns as f64),
         "own_s": seconds(collection.totals.own_cost_ns as f64),

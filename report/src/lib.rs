@@ -1,16 +1,18 @@
-//! Turns a profile into reports, exports, comparisons and requests to a server, and redacts a recording.
+//! Turns a profile into reports, listings, exports, comparisons and requests to a server, and redacts a recording.
 //!
 //! Names come from the target, so every format escapes them.
 
 #![forbid(unsafe_code)]
 
 mod analyses;
+pub mod annotate;
 mod call_tree;
 mod collection;
 mod crashes;
 pub mod diff;
 mod exports;
 mod filter;
+mod findings;
 mod flame;
 mod functions;
 pub mod html;
@@ -27,6 +29,7 @@ mod selection;
 mod services;
 mod span;
 mod text;
+pub mod top;
 mod trust;
 
 use std::io::{self, BufWriter, Write};
@@ -37,6 +40,7 @@ use safeprof_recording::Profile;
 pub use self::analyses::recorded_in;
 pub use self::filter::{Criterion, Filter};
 pub use self::label_filter::Condition;
+pub use self::layout::{fit, number, pad};
 pub use self::recognition::{is_pprof, is_report};
 pub use self::selection::Selection;
 pub use self::trust::stripped_files;
@@ -74,7 +78,7 @@ pub fn render(
     match format {
         Format::Text => text::write(profile, selection, &mut out)?,
         Format::Json => json::write(profile, selection, &mut out)?,
-        Format::Html => html::write(profile, selection, &mut out)?,
+        Format::Html => html::write(profile, selection, &[], &mut out)?,
         Format::Svg => exports::svg::write(profile, selection, &mut out)?,
         Format::Folded => exports::folded::write(profile, selection, &mut out)?,
         Format::Pprof => exports::pprof::write(profile, selection, &mut out)?,

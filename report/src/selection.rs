@@ -16,13 +16,15 @@ pub struct Selection<'a> {
     pub(crate) events: Cow<'a, [Event]>,
     /// `None` shows all that were recorded.
     pub analysis: Option<Analysis>,
+    /// The arguments with which another command reads the same profile, without the filter.
+    pub arguments: Vec<String>,
     pub(crate) filter: Option<&'a Filter>,
 }
 
 impl<'a> Selection<'a> {
     pub fn all(profile: &'a Profile) -> Self {
         let (samples, events) = (Cow::from(&profile.samples), Cow::from(&profile.events));
-        Self { samples, events, analysis: None, filter: None }
+        Self { samples, events, analysis: None, arguments: Vec::new(), filter: None }
     }
 
     pub fn narrowed(profile: &'a Profile, filter: &'a Filter) -> Self {
@@ -34,6 +36,7 @@ impl<'a> Selection<'a> {
             samples: profile.samples.iter().filter(|it| compiled.passes(it)).copied().collect(),
             events: profile.events.iter().filter_map(|it| compiled.part_of(it)).collect(),
             analysis: None,
+            arguments: Vec::new(),
             filter: Some(filter),
         }
     }

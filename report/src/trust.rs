@@ -74,7 +74,6 @@ pub fn stripped_files(profile: &Profile) -> Option<Diagnostic> {
     let (first, _) = files.first()?;
     let shares: Vec<_> =
         files.iter().map(|(it, share)| format!("{} ({share:.0}% of the time)", it.path)).collect();
-    let id: String = first.build_id.iter().map(|byte| format!("{byte:02x}")).collect();
     let fix = [
         format!(
             "install the debug package for {}, and run: safeprof report --debug-dir /usr/lib/debug",
@@ -85,8 +84,9 @@ pub fn stripped_files(profile: &Profile) -> Option<Diagnostic> {
             first.path
         ),
     ];
-    let by_id =
-        (!id.is_empty()).then(|| format!("or fetch it with: debuginfod-find debuginfo {id}"));
+    let by_id = (!first.build_id.is_empty()).then(|| {
+        "or fetch it from a server in DEBUGINFOD_URLS: safeprof report --debuginfod".into()
+    });
     let message = format!("there are no symbols for code in {}", shares.join(", "));
     Some(
         Diagnostic::new(Code::SymbolsStripped, message)

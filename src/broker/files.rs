@@ -75,6 +75,11 @@ pub fn open_program(path: &Path) -> Option<File> {
     open_elf(&open(path, PATH_ONLY, Mode::empty()).ok()?, None).ok()
 }
 
+/// Opens a file of any contents, as [`open_regular`] does.
+pub fn open_plain(path: &Path) -> Option<File> {
+    open_regular(&open(path, PATH_ONLY, Mode::empty()).ok()?).ok()
+}
+
 /// Opens the `O_PATH` descriptor `name` for reading, if it is an executable or a shared library.
 /// Core files are refused, since they hold secrets.
 ///

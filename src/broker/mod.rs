@@ -30,10 +30,11 @@ use safeprof_protocol::broker::{
 };
 use safeprof_protocol::{Channel, ChannelError, TaskId};
 
-pub use self::debug_files::{DebugFileQuery, find_part};
-pub use self::files::{mapped, open_program};
+pub use self::debug_files::{DebugFileQuery, SYSTEM_DIRECTORY, find_part};
+pub use self::files::{as_path, mapped, open_plain, open_program};
 use self::jit::JitProcesses;
 use self::labels::Cgroups;
+pub use self::loaded::our_vdso;
 pub use self::member::Member;
 pub use self::roots::Roots;
 use crate::collection::SegmentFiles;
@@ -198,6 +199,7 @@ fn answer(
         Query::Labels { pid, cgroup } => {
             segments.and_then(|_| cgroups.labels(target, *pid, *cgroup))
         }
+        Query::ForPerf(_) => Err(Unavailable::Denied),
         Query::Segment { index } => segments?.open(*index).map_err(unavailable),
     }
 }
@@ -220,6 +222,7 @@ fn is_outside_target(problem: &Problem, target: &Target) -> bool {
         Problem::Runtime { pid, .. } => !target.may_include(pid) && Process::read(pid).is_some(),
         Problem::FileFull
         | Problem::WriteFailed { .. }
+        | Problem::PerfData(_)
         | Problem::NoSymbols { .. }
         | Problem::NoSources { .. } => false,
     }

@@ -1,4 +1,4 @@
-//! The options of `collect`.
+//! The options of `collect`, and those that `top` shares with it.
 
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
@@ -25,6 +25,34 @@ pub struct Collect {
     /// The command to launch and profile, with all that it starts
     #[arg(group = "target", trailing_var_arg = true)]
     pub command: Vec<OsString>,
+    #[command(flatten)]
+    running: RunningTarget,
+
+    /// Where to record; a recording that is there is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    pub output: PathBuf,
+    #[command(flatten)]
+    pub sampling: Sampling,
+    /// The analyses to run; several can be combined
+    #[arg(long, value_name = "KIND", value_delimiter = ',', default_value = "cpu", value_parser = Trimmed(analysis()), ignore_case = true)]
+    #[arg(requires_if("calls", "count_calls"))]
+    pub analysis: Vec<Analysis>,
+    /// Count the calls of functions, with * and ? as wildcards; this patches
+    /// the target's code (root, or by policy)
+    #[arg(long, value_name = "[MODULE:]FUNCTION")]
+    pub count_calls: Vec<Pattern>,
+    /// perf's `-g` and `--call-graph` are accepted and ignored, since every sample has a stack.
+    #[arg(short = 'g', hide = true)]
+    stacks: bool,
+    #[arg(long, value_name = "MODE", hide = true)]
+    call_graph: Option<String>,
+    #[command(flatten)]
+    pub verbosity: Verbosity,
+}
+
+// The targets other than a command.
+#[derive(Args)]
+pub struct RunningTarget {
     /// Profile running processes, with all their threads and descendants
     #[arg(short, long, group = "target", value_delimiter = ',', value_parser = pid)]
     pub pid: Vec<TaskId>,
@@ -37,10 +65,11 @@ pub struct Collect {
     /// Profile the whole system (root, or by policy)
     #[arg(short, long, group = "target", alias = "all-cpus")]
     pub all: bool,
+}
 
-    /// Where to record; a recording that is there is kept as FILE.old
-    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
-    pub output: PathBuf,
+// The limits and the settings of sampling, which `collect` and `top` share.
+#[derive(Args)]
+pub struct Sampling {
     /// The overhead budget: the most CPU time that profiling may cost, from 0.1% to 100%
     #[arg(long, value_name = "PCT", default_value = "5%")]
     pub max_overhead: Budget,
@@ -71,37 +100,46 @@ pub struct Collect {
     /// What counts as part of a launched command
     #[arg(long, ignore_case = true, conflicts_with_all = RUNNING_TARGETS)]
     pub scope: Option<Scope>,
-    /// The analyses to run; several can be combined
-    #[arg(long, value_name = "KIND", value_delimiter = ',', default_value = "cpu", value_parser = Trimmed(analysis()), ignore_case = true)]
-    #[arg(requires_if("calls", "count_calls"))]
-    pub analysis: Vec<Analysis>,
-    /// Count the calls of functions, with * and ? as wildcards; this patches
-    /// the target's code (root, or by policy)
-    #[arg(long, value_name = "[MODULE:]FUNCTION")]
-    pub count_calls: Vec<Pattern>,
     /// Launch the command as this user (root only)
     #[arg(long, value_name = "NAME", conflicts_with_all = RUNNING_TARGETS)]
     pub user: Option<String>,
     /// Also look for separate debug files here
     #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(directory))]
     pub debug_dir: Vec<PathBuf>,
-    /// perf's `-g` and `--call-graph` are accepted and ignored, since every sample has a stack.
-    #[arg(short = 'g', hide = true)]
-    stacks: bool,
-    #[arg(long, value_name = "MODE", hide = true)]
-    call_graph: Option<String>,
-    #[command(flatten)]
-    pub verbosity: Verbosity,
 }
 
 impl Collect {
     pub fn config(&self) -> Config {
         let counts_calls = !self.count_calls.is_empty();
         Config {
-            target: self.target(),
             analyses: Analyses::from_iter(self.analysis.clone())
                 .with(Analysis::Calls, counts_calls),
             counted_functions: self.count_calls.clone(),
+            verbose: self.verbosity.verbose,
+            ..self
+                .sampling
+                .config((&self.command, &self.running), Output::File(self.output.clone()))
+        }
+    }
+}
+
+impl RunningTarget {
+    pub fn is_given(&self) -> bool {
+        !self.pid.is_empty() || self.cgroup.is_some() || self.container.is_some() || self.all
+    }
+}
+
+impl Sampling {
+    /// The settings for samples of CPU time alone.
+    pub fn config(
+        &self,
+        (command, running): (&[OsString], &RunningTarget),
+        output: Output,
+    ) -> Config {
+        Config {
+            target: self.target(command, running),
+            analyses: Analyses::from_iter([Analysis::Cpu]),
+            counted_functions: Vec::new(),
             method: match self.method {
                 None if self.scope == Some(Scope::Task) => Some(policy::Method::Task),
                 None | Some(Method::Auto) => None,
@@ -118,30 +156,30 @@ impl Collect {
             stack_copy_bytes: self.stack_copy,
             delay: self.delay.unwrap_or_default(),
             duration: self.duration,
-            output: Output::File(self.output.clone()),
+            output,
             max_file_bytes: self.max_size,
             max_memory_bytes: self.max_memory,
             debug_directories: self.debug_dir.clone(),
-            verbose: self.verbosity.verbose,
+            verbose: false,
         }
     }
 
     /// The parser has made sure that exactly one target was given.
-    fn target(&self) -> Selector {
-        if let Some(path) = &self.cgroup {
+    fn target(&self, command: &[OsString], running: &RunningTarget) -> Selector {
+        if let Some(path) = &running.cgroup {
             Selector::Cgroup(path.clone())
-        } else if let Some(name) = &self.container {
+        } else if let Some(name) = &running.container {
             Selector::Container(name.clone())
-        } else if self.all {
+        } else if running.all {
             Selector::System
-        } else if self.command.is_empty() {
-            Selector::Processes(self.pid.clone())
+        } else if command.is_empty() {
+            Selector::Processes(running.pid.clone())
         } else {
             let in_new_cgroup = match self.scope {
                 Some(scope) => scope == Scope::Cgroup,
                 None => self.method == Some(Method::Cgroup),
             };
-            Selector::Command { words: self.command.clone(), in_new_cgroup }
+            Selector::Command { words: command.into(), in_new_cgroup }
         }
     }
 }

@@ -5,10 +5,12 @@
 
 mod admin;
 mod agent;
+mod annotate;
 mod collect;
 mod perf_hints;
 mod period;
 mod reading;
+mod top;
 
 use std::path::PathBuf;
 
@@ -19,10 +21,15 @@ use safeprof_protocol::TaskId;
 
 pub use self::admin::{Audit, Lease, Policy, Setup, SetupLevel};
 pub use self::agent::{Agent, Push, PushFormat, PushOptions, labels};
+pub use self::annotate::Annotate;
 pub use self::collect::Collect;
 pub use self::perf_hints::hint;
 pub use self::period::PeriodOptions;
-pub use self::reading::{Basis, Bundle, Diff, DiffFormat, Filters, Format, Report, View};
+pub use self::reading::{
+    Basis, Bundle, Diff, DiffFormat, Filters, Format, Listings, Report, Symbols, View,
+    reading_arguments,
+};
+pub use self::top::Top;
 
 pub const DEFAULT_RECORDING: &str = "safeprof.data";
 
@@ -46,6 +53,10 @@ pub enum Action {
     AgentSender,
     /// Print a report of a recording or a store, or export it
     Report(Report),
+    /// Show a function's samples along its source lines and instructions
+    Annotate(Annotate),
+    /// Show the hottest functions of a target, a recording or a store live, in the terminal
+    Top(Top),
     /// Show a recording or a store in a browser, also while it grows
     View(View),
     /// Show what got slower or faster between two recordings, or two times in a store
@@ -131,9 +142,11 @@ pub fn parse() -> Result<Action, clap::Error> {
 /// Whether the subcommand is one that passes a command's exit status through, and so reports its
 /// own failures as 125. This works even if the command line cannot be parsed.
 pub fn wraps_a_command() -> bool {
-    std::env::args_os()
-        .nth(1)
-        .is_some_and(|action| ["collect", "record", "lease"].iter().any(|it| action == *it))
+    let has_command = std::env::args_os().any(|word| word == "--");
+    std::env::args_os().nth(1).is_some_and(|action| {
+        ["collect", "record", "lease"].iter().any(|it| action == *it)
+            || action == "top" && has_command
+    })
 }
 
 fn analysis() -> impl TypedValueParser<Value = Analysis> {

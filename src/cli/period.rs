@@ -31,6 +31,17 @@ pub struct PeriodOptions {
 }
 
 impl PeriodOptions {
+    /// The options that select a range of Unix time, whose ends may be open.
+    pub fn of(range_ns: &Range<u64>) -> Self {
+        let moment = |time_ns: u64| {
+            let time = Timestamp::from_nanosecond(time_ns.into())
+                .ok()
+                .filter(|_| ![0, u64::MAX].contains(&time_ns))?;
+            Some(Period { first: time, last: time })
+        };
+        Self { since: moment(range_ns.start), until: moment(range_ns.end) }
+    }
+
     /// The range of Unix time, or `None` if neither end is given.
     pub fn range_ns(&self) -> Result<Option<Range<u64>>, Diagnostic> {
         let in_ns =

@@ -1,6 +1,6 @@
 //! The options of the commands that read recordings.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, TypedValueParser};
@@ -18,7 +18,7 @@ const MAX_NAME_BYTES: usize = safeprof_recording::limits::MAX_NAME_BYTES;
 // The options of `safeprof report`.
 #[derive(Args)]
 pub struct Report {
-    /// The recording, a bundle, or an agent's store
+    /// The recording, a bundle, perf.data, or an agent's store
     #[arg(value_name = "FILE|STORE", default_value = DEFAULT_RECORDING)]
     pub file: PathBuf,
     /// Write here instead of to standard output
@@ -27,9 +27,10 @@ pub struct Report {
     /// The output format [default: by the extension of -o, or text]
     #[arg(long, ignore_case = true)]
     pub format: Option<Format>,
-    /// Add names and lines from the debug files under this directory, found by build id
-    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(directory))]
-    pub debug_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    pub symbols: Symbols,
+    #[command(flatten)]
+    pub listings: Listings,
     /// Show the command's arguments, which may hold secrets
     #[arg(long)]
     pub show_arguments: bool,
@@ -37,6 +38,54 @@ pub struct Report {
     pub period: PeriodOptions,
     #[command(flatten)]
     pub filters: Filters,
+}
+
+// The options that name code after the collection.
+#[derive(Args, Default)]
+pub struct Symbols {
+    /// Add names and lines from the debug files under this directory, found by build id
+    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(directory))]
+    pub debug_dir: Vec<PathBuf>,
+    /// Fetch missing debug files from the servers in DEBUGINFOD_URLS, which learn the build ids
+    #[arg(long)]
+    pub debuginfod: bool,
+}
+
+// The options that put listings on the page.
+#[derive(Args)]
+pub struct Listings {
+    /// Put the source text of the hottest functions on the page
+    #[arg(long)]
+    pub source: bool,
+    /// The same, and look for the source files under this directory first
+    #[arg(long, value_name = "DIR", value_parser = PathBufValueParser::new().try_map(directory))]
+    pub source_dir: Vec<PathBuf>,
+    /// Put the instructions of the hottest functions on the page
+    #[arg(long)]
+    pub asm: bool,
+}
+
+impl Listings {
+    pub fn are_wanted(&self) -> bool {
+        self.source || self.asm || !self.source_dir.is_empty()
+    }
+}
+
+/// The arguments with which another command reads the same samples under the same names.
+pub fn reading_arguments(file: &Path, period: &PeriodOptions, symbols: &Symbols) -> Vec<String> {
+    let path = |path: &Path| match path.to_string_lossy() {
+        text if text.starts_with('-') => format!("./{text}"),
+        text => text.into_owned(),
+    };
+    let times =
+        [("--since", period.since.map(|it| it.first)), ("--until", period.until.map(|it| it.last))];
+    let times =
+        times.into_iter().filter_map(|(flag, time)| Some([flag.into(), format!("{:.0}", time?)]));
+    let directories = symbols.debug_dir.iter().map(|it| ["--debug-dir".into(), path(it)]);
+    let file = (file != Path::new(DEFAULT_RECORDING)).then(|| path(file));
+    let flags =
+        times.chain(directories).flatten().chain(symbols.debuginfod.then(|| "--debuginfod".into()));
+    file.into_iter().chain(flags).collect()
 }
 
 /// The values of `report --format`.
@@ -61,7 +110,7 @@ pub enum Format {
     Firefox,
 }
 
-// The sample filters that `report`, `view` and `diff` share.
+// The sample filters that `report`, `annotate`, `view` and `diff` share.
 #[derive(Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filters {
@@ -94,12 +143,16 @@ pub struct Filters {
 // The options of `safeprof view`.
 #[derive(Args)]
 pub struct View {
-    /// The recording, a bundle, or an agent's store
+    /// The recording, a bundle, perf.data, or an agent's store
     #[arg(value_name = "FILE|STORE", default_value = DEFAULT_RECORDING)]
     pub file: PathBuf,
     /// Listen on this port of 127.0.0.1 [default: a free one]
     #[arg(long)]
     pub port: Option<u16>,
+    #[command(flatten)]
+    pub symbols: Symbols,
+    #[command(flatten)]
+    pub listings: Listings,
     /// Show the command's arguments, which may hold secrets
     #[arg(long)]
     pub show_arguments: bool,
@@ -142,6 +195,8 @@ pub struct Diff {
     /// Exit with status 3 if the whole has grown by more than this, and by more than noise
     #[arg(long, value_name = "PCT", value_parser = safeprof_policy::units::parse_percent)]
     pub fail_above: Option<f64>,
+    #[command(flatten)]
+    pub symbols: Symbols,
     /// Show the command's arguments, which may hold secrets
     #[arg(long)]
     pub show_arguments: bool,
@@ -191,7 +246,7 @@ pub struct Bundle {
     pub labels: Vec<Condition>,
 }
 
-fn name(text: &str) -> Result<String, String> {
+pub(super) fn name(text: &str) -> Result<String, String> {
     let fits = !text.trim().is_empty() && text.len() <= MAX_NAME_BYTES;
     fits.then(|| text.into())
         .ok_or_else(|| format!("expected a name of 1 to {MAX_NAME_BYTES} bytes"))

@@ -1,6 +1,7 @@
 //! The settings of a collection, and the request to the supervisor that is built from them.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -46,6 +47,8 @@ pub struct Config {
 /// Where a collection is recorded.
 pub enum Output {
     File(PathBuf),
+    /// An empty file without a name, open for appending.
+    Unnamed(File),
     /// Segments of this length, whose samples all have these labels.
     Store {
         store: Arc<Writer>,
@@ -113,7 +116,7 @@ pub fn request(config: &Config, target: &Target, file_bytes: u64) -> Request {
         delay: config.delay,
         duration: config.duration,
         segments: match config.output {
-            Output::File(_) => None,
+            Output::File(_) | Output::Unnamed(_) => None,
             Output::Store { segment, .. } => {
                 let now = (clock::now_ns(), clock::unix_now_ns());
                 Some(Segments::new(segment, now, cgroups::is_unified()))

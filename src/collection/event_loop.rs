@@ -14,6 +14,7 @@ use safeprof_recording::records;
 
 use super::accounting::{Progress, Tally};
 use super::calls::{Calls, Found};
+use super::cpu_limits::CpuLimits;
 use super::crashes::{self, CrashWatch};
 use super::explanations::{Facts, SampleCheck, grant};
 use super::host_monitor::{HostMonitor, Verdict};
@@ -88,6 +89,7 @@ struct Sampling {
     counts: Vec<Count>,
     flushed_at: Duration,
     host: HostMonitor,
+    cpu_limits: CpuLimits,
     sample_check: SampleCheck,
     sockets: Option<ControlSockets>,
     end: records::End,
@@ -123,6 +125,7 @@ impl<'a> Collection<'a> {
         let calls = Calls::find(config, &target, move |found| post(Message::Found(found)))?;
         let recorder = match &config.output {
             Output::File(path) => Recorder::create(path, config.max_file_bytes),
+            Output::Unnamed(file) => Recorder::unnamed(file, config.max_file_bytes),
             Output::Store { store, .. } => {
                 Recorder::for_store(&store.folder.path, config.max_file_bytes)
             }
@@ -310,6 +313,7 @@ impl<'a> Collection<'a> {
             counts: Vec::new(),
             flushed_at: Duration::ZERO,
             host: HostMonitor::new(),
+            cpu_limits: CpuLimits::of(&self.target),
             sample_check: SampleCheck::new(program.unwrap_or(self.target.description.clone())),
             sockets: None,
             end: records::End::default(),
@@ -435,7 +439,7 @@ impl<'a> Collection<'a> {
         let Self { sampling: Some(sampling), target, workers, sink, .. } = self else {
             return false;
         };
-        let Sampling { granted, tally, flushed_at, host, sample_check, .. } = sampling;
+        let Sampling { granted, tally, flushed_at, host, cpu_limits, sample_check, .. } = sampling;
         let elapsed = tally.elapsed().saturating_sub(*flushed_at);
         if elapsed < FLUSH_EVERY {
             return false;
@@ -444,6 +448,7 @@ impl<'a> Collection<'a> {
         self.crashes.report_all(target, workers, sink);
         self.crashes.keep_to_budget(elapsed, granted.request.budget, sink);
         self.poller.move_readings_to(&mut sink.recorder);
+        cpu_limits.record(target, &mut sink.recorder);
         let flushed = sink.recorder.flush();
         sample_check.warn_early(Facts { granted, tally, workers }, sink);
         sink.emit(Event::Progress(tally.progress(

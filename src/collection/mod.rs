@@ -13,11 +13,13 @@
 //! | `target_updates` | sends the supervisor the target's threads, CPUs and other collections |
 //! | `mapping_requests` | asks the supervisor for the mappings that `/proc` hides from us |
 //! | `poller`, `calls`, `crashes` | poll `/proc`, find functions to probe, and detect crashes |
+//! | `cpu_limits` | records how often a cgroup's limit holds the target back |
 //! | `host_monitor`, `explanations` | detect problems, and turn them into diagnostics |
 
 mod accounting;
 mod calls;
 mod config;
+mod cpu_limits;
 mod crashes;
 mod event_loop;
 mod explanations;

@@ -24,8 +24,9 @@ use crate::target::Target;
 pub struct Recorder {
     path: PathBuf,
     /// The file is renamed only once sampling starts, so that a refused collection replaces
-    /// nothing. A store has no such file.
+    /// nothing. A store has no such file, nor has `top`.
     pending: Option<PendingFile>,
+    is_for_store: bool,
     file: File,
     encoder: Encoder,
     limit: u64,
@@ -59,6 +60,16 @@ impl Recorder {
     pub fn for_store(path: &Path, max_size: u64) -> Result<Self, Diagnostic> {
         let create =
             || Self::new(path, None, memfd_create("unused", MemfdFlags::CLOEXEC)?.into(), max_size);
+        create().map(|it| Self { is_for_store: true, ..it }).map_err(|error| unusable(path, &error))
+    }
+
+    pub fn unnamed(file: &File, max_size: u64) -> Result<Self, Diagnostic> {
+        let path = Path::new("a temporary file");
+        let create = || {
+            let mut file = file.try_clone()?;
+            file.write_all(&file_header())?;
+            Self::new(path, None, file, max_size)
+        };
         create().map_err(|error| unusable(path, &error))
     }
 
@@ -72,6 +83,7 @@ impl Recorder {
         Ok(Self {
             path: path.into(),
             pending,
+            is_for_store: false,
             file,
             encoder: Encoder::new()?,
             limit: max_size.min(file_size_limit),
@@ -86,7 +98,7 @@ impl Recorder {
 
     /// Whether it records to a store, where a full file ends no more than its segment.
     pub fn is_for_store(&self) -> bool {
-        self.pending.is_none()
+        self.is_for_store
     }
 
     /// Renames the file to its final name, and keeps the previous recording as `NAME.old`. If that
@@ -256,6 +268,7 @@ pub fn start_record(
         unix_time_s: unix_time_ns / 1_000_000_000,
         unix_time_ns,
         labels: String::new(),
+        ns_per_period: 0.0,
         safeprof_version: env!("CARGO_PKG_VERSION").into(),
         target: target.description.clone(),
         kernel: Kernel::running().release,

@@ -92,6 +92,7 @@ impl Workers {
             }
             Problem::NoSymbols { path, why } => self.without_symbols.add(&path, why),
             Problem::NoSources { path, why } => self.without_sources.add(&path, why),
+            Problem::PerfData(_) => {}
             Problem::Runtime { pid, runtime, obstacle } => {
                 sink.raise_all(runtimes::explain(pid, runtime, obstacle));
             }

@@ -5,17 +5,18 @@ use safeprof_report::Selection;
 use safeprof_report::diff::{Basis, Diff, Format};
 
 use crate::cli;
-use crate::console::{self, Progress};
+use crate::console;
 use crate::output::{Kind, Output};
-use crate::recordings::{Contents, Input, drop_capabilities, filters};
+use crate::recordings::{Contents, Input, filters, prepare};
 use crate::store::Query;
+use crate::symbols::Symbols;
 
 /// Returns whether there is a regression beyond `--fail-above`.
 pub fn run(options: &cli::Diff) -> Result<bool, Diagnostic> {
     let filter = filters::filter(&options.filters)?;
     let after = options.after.as_ref().unwrap_or(&options.before);
     let after_name = after.to_string_lossy();
-    let inputs = [Input::open(&options.before)?, Input::open(after)?];
+    let mut inputs = [Input::open(&options.before)?, Input::open(after)?];
     let [old_ns, new_ns] =
         [options.old, options.new].map(|it| it.unwrap_or(options.period).range_ns());
     let (old_query, new_query) = (Query::of(old_ns?), Query::of(new_ns?));
@@ -34,11 +35,11 @@ pub fn run(options: &cli::Diff) -> Result<bool, Diagnostic> {
         cli::Basis::Second => Basis::Second,
         cli::Basis::Share => Basis::Share,
     });
-    drop_capabilities(&inputs)?;
+    let mut symbols = Symbols::start(&options.symbols, false)?;
+    let progress = prepare(&mut inputs, &mut symbols)?;
 
-    let progress = Progress::start();
-    let read = |input: &Input, query| {
-        let Contents { mut profile, flaws } = input.read(query, &progress, None)?;
+    let mut read = |input: &Input, query| {
+        let Contents { mut profile, flaws } = input.read(query, &progress, Some(&mut symbols))?;
         if options.show_arguments {
             profile.show_arguments();
         }
@@ -46,6 +47,7 @@ pub fn run(options: &cli::Diff) -> Result<bool, Diagnostic> {
         Ok(profile)
     };
     let (old, new) = (read(&inputs[0], old_query)?, read(&inputs[1], new_query)?);
+    symbols.warnings().iter().for_each(console::diagnose);
 
     progress.stage("Comparing");
     let [before, after] = [&old, &new].map(|profile| Selection::narrowed(profile, &filter));

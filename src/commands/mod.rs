@@ -1,6 +1,7 @@
 //! One module for each command. Nothing outside this directory but `main` uses them.
 
 pub mod agent;
+pub mod annotate;
 pub mod audit;
 pub mod bundle;
 pub mod collect;
@@ -16,4 +17,5 @@ pub mod restore;
 pub mod setup;
 pub mod status;
 pub mod stop;
+pub mod top;
 pub mod view;

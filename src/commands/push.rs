@@ -1,14 +1,16 @@
 //! `safeprof push`: sends a recording, or a range of a store, to a server.
 
+use std::slice;
 use std::time::Duration;
 
 use safeprof_protocol::{Code, Diagnostic, Severity};
 use safeprof_recording::{Labels, Profile};
 
 use crate::cli;
-use crate::console::{self, Progress};
+use crate::console;
 use crate::push::{self, Client, Destination, Outcome};
-use crate::recordings::{Input, drop_capabilities};
+use crate::recordings::{Input, prepare};
+use crate::symbols::Symbols;
 
 /// The pauses between the attempts at one request.
 const PAUSES_S: [u64; 5] = [1, 2, 4, 8, 15];
@@ -25,11 +27,13 @@ struct Push {
 
 pub fn run(options: &cli::Push) -> Result<(), Diagnostic> {
     let client = Client::new(Destination::new(&options.to, &options.server)?)?;
-    let (input, range_ns) = (Input::open(&options.file)?, options.period.range_ns()?);
+    let (mut input, range_ns) = (Input::open(&options.file)?, options.period.range_ns()?);
     let labels = cli::labels(&options.label)?;
-    drop_capabilities([&input])?;
+    let progress = prepare(
+        slice::from_mut(&mut input),
+        &mut Symbols::start(&cli::Symbols::default(), false)?,
+    )?;
     let mut push = Push { client, labels, sent: 0, refused: 0, first_refusal: None };
-    let progress = Progress::start();
     input.for_each_part(range_ns, &progress, &mut |profile| push.send(profile))?;
     progress.hide();
 

@@ -10,7 +10,8 @@ use super::usable_size;
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// A progress line, which is cleared when this is dropped.
+/// A progress line, which is cleared when its last clone is dropped.
+#[derive(Clone)]
 pub struct Progress(ProgressBar);
 
 impl Progress {
@@ -30,10 +31,15 @@ impl Progress {
     pub fn stage(&self, stage: impl AsRef<str>) {
         self.0.reset();
         self.show("{elapsed:>4} {wide_msg}");
-        self.0.set_message(printable(stage.as_ref()).into_owned());
+        self.describe(stage);
         if !self.0.is_hidden() {
             self.0.enable_steady_tick(TICK);
         }
+    }
+
+    /// Changes the text of this stage's line.
+    pub fn describe(&self, text: impl AsRef<str>) {
+        self.0.set_message(printable(text.as_ref()).into_owned());
     }
 
     /// Makes room for other output, until the next stage.
@@ -52,6 +58,15 @@ impl Progress {
             _ => "{elapsed:>4} {percent:>3}% {wide_msg}",
         });
         self.0.wrap_read(reader)
+    }
+
+    /// The same with a bar, for a download.
+    pub fn watch_download<'a>(&self, reader: impl Read + 'a, all_bytes: u64) -> impl Read + 'a {
+        let reader = self.watch(reader, all_bytes);
+        if all_bytes > 0 {
+            self.show("{elapsed:>4} {bar:20} {bytes:>10} of {total_bytes} {wide_msg}");
+        }
+        reader
     }
 
     fn show(&self, template: &str) {

@@ -2,6 +2,7 @@
 //! affects only the calling thread.
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use nix::unistd::{Gid, Uid, getegid, geteuid, getuid, setfsgid, setfsuid};
@@ -37,6 +38,16 @@ pub fn ids() -> Option<(Uid, Gid)> {
 /// The invoker's uid, or without `sudo` our effective uid.
 pub fn uid() -> Uid {
     ids().map_or_else(geteuid, |(uid, _)| uid)
+}
+
+/// The directory that a variable names, or else this one in the home directory. Under sudo the
+/// environment is root's, so the invoker's home is looked up instead.
+pub fn directory(variable: &str, in_home: &str) -> Option<PathBuf> {
+    let named = |name| {
+        std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute() && ids().is_none())
+    };
+    let of_account = || accounts::find(&uid().to_string()).ok().map(|user| user.dir);
+    named(variable).or_else(|| Some(named("HOME").or_else(of_account)?.join(in_home)))
 }
 
 /// Runs `act` with the invoker's file system ids and groups, so that a path under their control

@@ -7,7 +7,7 @@ use std::time::Duration;
 use safeprof_protocol::{Code, Diagnostic};
 use safeprof_report::push::Protocol;
 use ureq::http::{Response, StatusCode, header};
-use ureq::tls::{PemItem, RootCerts, TlsConfig, parse_pem};
+use ureq::tls::{PemItem, RootCerts, parse_pem};
 
 use super::Destination;
 use super::credentials::Credentials;
@@ -55,15 +55,10 @@ impl Client {
         }
         let roots =
             destination.authority.as_deref().map_or(Ok(RootCerts::PlatformVerifier), roots_in)?;
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let config = ureq::Agent::config_builder()
-            .tls_config(TlsConfig::builder().root_certs(roots).build())
-            // A redirect could lead the profiles and the credentials to another host.
+        // A redirect could lead the profiles and the credentials to another host.
+        let config = crate::http::client(destination.is_loopback, roots)
             .max_redirects(0)
-            .proxy(ureq::Proxy::try_from_env().filter(|_| !destination.is_loopback))
-            .http_status_as_error(false)
-            .timeout_global(Some(TIMEOUT))
-            .user_agent(concat!("safeprof/", env!("CARGO_PKG_VERSION")));
+            .timeout_global(Some(TIMEOUT));
         Ok(Self { destination, http: config.build().into(), credentials })
     }
 

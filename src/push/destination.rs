@@ -1,6 +1,5 @@
 //! The server to push to. Its URL may hold a secret, so only its origin is ever shown.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use safeprof_protocol::{Code, Diagnostic};
@@ -67,8 +66,7 @@ impl Destination {
         let base = path.strip_suffix(protocol.path()).unwrap_or(path);
         let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
         let (origin, host) = (format!("{scheme}://{authority}"), authority.host());
-        let is_loopback = host.eq_ignore_ascii_case("localhost")
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback());
+        let is_loopback = crate::http::is_loopback(host);
         Ok(Self {
             url: format!("{origin}{base}{}{query}", protocol.path()),
             origin,

@@ -74,7 +74,7 @@ pub fn check_matched(
     })
 }
 
-fn never_met(profile: &Profile, criterion: Criterion) -> Diagnostic {
+pub fn never_met(profile: &Profile, criterion: Criterion) -> Diagnostic {
     let (code, typed) = match criterion {
         Criterion::Module(name) => (Code::ModuleUnknown, name),
         Criterion::Thread(name) | Criterion::Focus(name) => (Code::FilterUnmatched, name),

@@ -1,19 +1,21 @@
 //! Opens and reads a recording, on its own or inside a bundle, or a range of time in a store.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use safeprof_protocol::{Code, Diagnostic};
-use safeprof_recording::{Builder, Profile, ReadError, Symbolizer};
+use safeprof_recording::{Builder, Module, Profile, ReadError, Symbolizer};
 
-use super::archive;
+use super::{archive, perf_data};
 use crate::console::{self, Progress};
 use crate::store::{Folder, Found, Query, Receiver, describe_range, read_merged};
+use crate::symbols::Symbols;
 
 /// The first bytes of files that are mistaken for recordings, each with its explanation.
-const OTHER_KINDS: [(&[u8], &str); 5] = [
+const OTHER_KINDS: [(&[u8], &str); 6] = [
+    (perf_data::MAGICS[0], "it comes from perf record, and must be a file and not a pipe"),
     (b"\x7fELF", "it is a program, a library or a core dump"),
     (b"<!doctype html", "it is a web page, such as a finished report"),
     (b"<svg", "it is a picture, such as a finished flame graph"),
@@ -28,6 +30,9 @@ pub struct Input {
     /// For a store, its directory.
     pub file: File,
     pub store: Option<Folder>,
+    /// Whether `file` has been made from `perf.data`, and what that has run into.
+    pub is_converted: bool,
+    pub flaws: Vec<Diagnostic>,
 }
 
 /// A profile, with the warnings on what it lacks.
@@ -41,7 +46,8 @@ impl Input {
         let open = || {
             let file = File::open(path)?;
             let directory = file.metadata()?.is_dir().then(|| file.try_clone()).transpose()?;
-            Ok(Self { path: path.into(), file, store: directory.map(|it| Folder::new(path, it)) })
+            let store = directory.map(|it| Folder::new(path, it));
+            Ok(Self { path: path.into(), file, store, is_converted: false, flaws: Vec::new() })
         };
         let input = open().map_err(|error| unreadable(path, error))?;
         input.store.iter().try_for_each(Folder::check_marker)?;
@@ -52,14 +58,24 @@ impl Input {
         &self,
         query: Query,
         progress: &Progress,
-        symbolizer: Option<Symbolizer>,
+        symbols: Option<&mut Symbols>,
     ) -> Result<Contents, Diagnostic> {
+        let symbols = symbols.filter(|symbols| symbols.can_name());
+        let mut name =
+            symbols.map(|symbols| |module: &Module, at: &[u64]| symbols.name(module, at));
+        let symbolizer = name.as_mut().map(|name| name as Symbolizer);
         let contents = match self.store.is_none() && query.range_ns == Query::ALL_TIME {
             true => self.read_whole(progress, symbolizer),
             false => self.read_range(&query, progress, symbolizer),
         };
         progress.hide();
-        contents
+        contents.map(|it| Contents { flaws: [self.flaws.clone(), it.flaws].concat(), ..it })
+    }
+
+    /// Whether a collection still writes to the file, which it keeps locked.
+    pub fn is_being_written(&self) -> bool {
+        let probe = self.file.try_lock_shared().map(|()| self.file.unlock());
+        matches!(probe, Err(TryLockError::WouldBlock))
     }
 
     /// Passes on the chunks of a store or a recording, as those of one recording of the query's range.
@@ -197,7 +213,6 @@ fn unreadable(path: &Path, error: ReadError) -> Diagnostic {
     let diagnostic =
         |code| Diagnostic::new(code, format!("cannot read {}", path.display())).cause(&error);
     match error {
-        ReadError::PerfData => diagnostic(Code::NotARecording).fix("read it with perf report"),
         ReadError::Empty | ReadError::NotARecording => diagnostic(Code::NotARecording),
         ReadError::NewerVersion(_) => diagnostic(Code::RecordingTooNew),
         ReadError::TooLarge | ReadError::Damaged | ReadError::Io(_) => {

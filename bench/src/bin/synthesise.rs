@@ -56,7 +56,11 @@ fn tables() -> Batch {
         first_string: 1,
         strings: names.chain(["/src/server.c".into(), "server".into()]).collect(),
         first_module: 1,
-        modules: vec![Module { path: "/usr/bin/server".into(), build_id: Vec::new() }],
+        modules: vec![Module {
+            path: "/usr/bin/server".into(),
+            build_id: Vec::new(),
+            modified_ns: 0,
+        }],
         first_frame: 1,
         frames: (0..FUNCTIONS * SITES).map(frame).collect(),
         sources: (1..=FUNCTIONS * SITES).map(source).collect(),

@@ -150,6 +150,7 @@ impl Drain {
             WorkerCommand::Setup(_)
             | WorkerCommand::Name { .. }
             | WorkerCommand::Seal
+            | WorkerCommand::Convert { .. }
             | WorkerCommand::KernelSymbols => {
                 return Err(Failure::UnexpectedOrder);
             }

@@ -53,7 +53,7 @@ pub type Result<T> = std::result::Result<T, Unavailable>;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
     pub size: u64,
-    modified: Duration,
+    pub modified: Duration,
 }
 
 impl Stamp {
@@ -107,6 +107,8 @@ pub struct Elf {
     contents: Contents,
     size: u64,
     limits: Limits,
+    /// The Unix time of the file's last change, or 0 for a copy from memory.
+    pub modified_ns: u64,
     pub entry: u64,
     pub word: Word,
     segments: Vec<Segment>,
@@ -115,12 +117,15 @@ pub struct Elf {
 
 impl Elf {
     pub fn parse(contents: Contents, limits: Limits) -> Result<Self> {
-        let size = match &contents {
-            Contents::File(file) | Contents::Loaded(file) => Stamp::of(file)?.size,
-            Contents::Memory(bytes) => bytes.len() as u64,
+        let (size, modified_ns) = match &contents {
+            Contents::File(file) => Stamp::of(file)
+                .map(|it| (it.size, it.modified.as_nanos().try_into().unwrap_or(0)))?,
+            Contents::Loaded(file) => (Stamp::of(file)?.size, 0),
+            Contents::Memory(bytes) => (bytes.len() as u64, 0),
         };
         let (entry, word, segments, sections) = (0, Word::Bits64, Vec::new(), Vec::new());
-        let mut file = Self { contents, size, limits, entry, word, segments, sections };
+        let mut file =
+            Self { contents, size, limits, modified_ns, entry, word, segments, sections };
         let loaded_at = match file.contents {
             Contents::Loaded(_) => Some(u64::from_ne_bytes(file.array(size.saturating_sub(8))?)),
             _ => None,
@@ -143,6 +148,24 @@ impl Elf {
             Contents::File(file) | Contents::Loaded(file) => Some(file),
             Contents::Memory(_) => None,
         }
+    }
+
+    pub fn into_file(self) -> Option<File> {
+        match self.contents {
+            Contents::File(file) | Contents::Loaded(file) => Some(file),
+            Contents::Memory(_) => None,
+        }
+    }
+
+    /// Whether it has the machine code, which a separate debug file leaves out.
+    pub fn has_code(&self) -> bool {
+        self.section(".text").is_some() || self.section(".shstrtab").is_none() && !self.has_names()
+    }
+
+    /// The machine code at these ELF virtual addresses.
+    pub fn code_at(&self, addresses: &Range<u64>) -> Result<Vec<u8>> {
+        let offset = self.offset_of(addresses.start).ok_or(Malformed)?;
+        self.bytes(offset, addresses.end.saturating_sub(addresses.start))
     }
 
     /// The section of this name, if the file has bytes for it.

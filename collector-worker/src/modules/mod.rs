@@ -4,14 +4,16 @@
 
 mod image;
 mod module;
+mod recorded;
 
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use safeprof_protocol::broker::Unavailable;
 
-use self::image::Image;
+pub use self::image::Image;
 pub use self::module::{Module, SourceFrame, State, Usage};
+pub use self::recorded::Recorded;
 use crate::broker::Broker;
 use crate::elf::Elf;
 use crate::event::{FileId, Region};
@@ -91,6 +93,16 @@ impl Modules {
             (self.map_file(pid, region, time_ns, broker), region.file_offset)
         };
         Mapping { start, end, to_offset: offset.wrapping_sub(start), module }
+    }
+
+    /// Registers a file that `perf.data` names, before its region is mapped.
+    pub fn expect(&mut self, region: &Region, recorded: Recorded) {
+        let id = match self.by_file.get(&region.file) {
+            _ if region.path == VDSO => ModuleId::VDSO,
+            Some(&known) => known,
+            None => self.add(region),
+        };
+        self.all.entry(id).and_modify(|module| module.recorded = Some(recorded));
     }
 
     /// Returns the module that a sample hit, after loading it if necessary and possible.
@@ -177,6 +189,7 @@ impl Modules {
         self.make_room_for_descriptors();
         let Some(module) = self.all.get_mut(&id) else { return false };
         let is_wanted = match module.state {
+            _ if module.recorded.is_some() => false,
             State::Closed => true,
             // Another process may have it under a path that still works.
             State::Failed { retry_at_ns, .. } => retry_at_ns != u64::MAX,

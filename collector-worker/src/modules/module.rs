@@ -6,6 +6,7 @@ use std::time::Duration;
 use safeprof_protocol::TaskId;
 use safeprof_protocol::broker::{DebugPart, Problem, Query, Unavailable};
 
+use super::Recorded;
 use super::image::Image;
 use crate::broker::Broker;
 use crate::elf::{self, Contents, Elf, Stamp};
@@ -49,6 +50,8 @@ pub struct Module {
     pub usage: Usage,
     /// The outcome of an earlier segment's search for DWARF, if that gave no lines.
     pub without_sources: Option<Result<(), Unavailable>>,
+    /// Set for a file that `perf.data` names. It is opened only once it is sampled.
+    pub recorded: Option<Recorded>,
     stamp: Option<Stamp>,
     has_reported_problem: bool,
 }
@@ -86,6 +89,7 @@ impl Module {
             closed_for,
             usage,
             without_sources: None,
+            recorded: None,
             stamp: None,
             has_reported_problem: false,
         }
@@ -144,7 +148,11 @@ impl Module {
 
     /// Takes the open file, or else asks the front end for it. The module is left closed.
     pub fn take_file(&mut self, broker: &mut Broker) -> elf::Result<File> {
-        let file = match std::mem::replace(&mut self.state, State::Closed) {
+        let state = std::mem::replace(&mut self.state, State::Closed);
+        if let Some(recorded) = &self.recorded {
+            return recorded.open(&self.path, broker);
+        }
+        let file = match state {
             State::Open(file) => file,
             _ if self.path == super::VDSO => return broker.ask(Query::Vdso),
             _ if self.inode == 0 => return Err(Unavailable::Gone),

@@ -10,14 +10,12 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use safeprof_protocol::broker::{Problem, Progress};
-use safeprof_protocol::worker::Setup;
 use safeprof_recording::framing::Encoder;
 use safeprof_recording::records::{Chunk, Event, Latencies, Loss, LossCause, Measure, Readings};
 
 pub use self::tables::{Level, Tables};
 use crate::broker::Broker;
 use crate::heartbeat;
-use crate::limits::Limits;
 use crate::unwind::Ending;
 
 /// The age at which a batch is written. With a tick's delay on either side, this gives a chunk a
@@ -58,10 +56,8 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(file: Option<File>, setup: &Setup, limits: Limits) -> io::Result<Self> {
-        let tables = Tables::new(setup.generation, limits);
-        let mut output =
-            Self::without_file(tables, Rc::new(Encoder::new()?.into()), setup.file_limit);
+    pub fn new(file: Option<File>, tables: Tables, file_limit: u64) -> io::Result<Self> {
+        let mut output = Self::without_file(tables, Rc::new(Encoder::new()?.into()), file_limit);
         file.into_iter().for_each(|file| output.set_file(file));
         Ok(output)
     }
@@ -144,6 +140,13 @@ impl Output {
             // An error is ignored here. The next batch of samples will run into it too, and report
             // it.
             let _ = self.append(&Chunk { readings, ..Chunk::default() }, self.sample_limit());
+        }
+    }
+
+    /// Writes records that are the front end's job in a collection.
+    pub fn add_records(&mut self, chunk: &Chunk, broker: &mut Broker) {
+        if let Err(problem) = self.append(chunk, self.file_limit) {
+            broker.report_problem(problem);
         }
     }
 

@@ -5,7 +5,7 @@ use safeprof_recording::records::{
     Batch, Event, Frame, FrameKind, Line, Module, Qualifier, Source, Thread,
 };
 
-use crate::elf::Name;
+use crate::elf::{Elf, Name};
 use crate::event::{Task, TaskName};
 use crate::limits::Limits;
 use crate::unwind::Ending;
@@ -101,11 +101,18 @@ impl Tables {
         self.string_bytes = 0;
     }
 
-    pub fn module(&mut self, path: &[u8], build_id: Vec<u8>) -> u32 {
+    /// Adds a module. `file` is its ELF file, if that could be read.
+    pub fn module(&mut self, path: &[u8], file: Option<&Elf>) -> u32 {
+        let build_id = file.and_then(Elf::build_id).unwrap_or_default();
+        let modified_ns = file.map_or(0, |file| file.modified_ns);
         let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
         let path = String::from_utf8_lossy(path).into_owned();
-        self.batch_bytes += path.len() + build_id.len() + NUMBER_BYTES;
-        append(&mut self.batch.modules, self.batch.first_module, Module { path, build_id })
+        self.batch_bytes += path.len() + build_id.len() + 2 * NUMBER_BYTES;
+        append(
+            &mut self.batch.modules,
+            self.batch.first_module,
+            Module { path, build_id, modified_ns },
+        )
     }
 
     /// Adds a frame and returns its id. Frames are not interned here, so the caller must cache the
@@ -157,7 +164,7 @@ impl Tables {
 
     /// The module of all code that is generated at run time.
     pub fn generated_module(&mut self) -> u32 {
-        let id = self.generated.unwrap_or_else(|| self.module(b"[jit]", Vec::new()));
+        let id = self.generated.unwrap_or_else(|| self.module(b"[jit]", None));
         *self.generated.insert(id)
     }
 
@@ -174,7 +181,7 @@ impl Tables {
     /// The frame for an address outside all known mappings.
     pub fn unknown_frame(&mut self) -> u32 {
         let id = self.unknown.unwrap_or_else(|| {
-            let module = self.module(b"[unknown]", Vec::new());
+            let module = self.module(b"[unknown]", None);
             self.frame(Frame { module, ..Frame::default() })
         });
         *self.unknown.insert(id)

@@ -6,12 +6,12 @@ use std::path::Path;
 use proptest::prelude::*;
 
 use super::*;
-use crate::fixtures::{FrontEnd, limits, seeded, setup};
+use crate::fixtures::{FrontEnd, limits, seeded};
 
 /// Adds samples that compress badly, and returns the totals.
 fn record(front_end: &mut FrontEnd, path: &Path, file_limit: u64) -> Progress {
     let file = File::options().append(true).create(true).open(path).unwrap();
-    let mut output = Output::new(Some(file), &Setup { file_limit, ..setup() }, limits()).unwrap();
+    let mut output = Output::new(Some(file), Tables::new(0, limits()), file_limit).unwrap();
     for index in 0..50_000_u32 {
         if !output.takes_samples() {
             output.add_loss(LossCause::NotWritten, 1);

@@ -22,7 +22,7 @@ use crate::kernel::Kernel;
 use crate::labels::LabelCache;
 use crate::limits::Limits;
 use crate::modules::Modules;
-use crate::output::Output;
+use crate::output::{Output, Tables};
 use crate::pacing::Pacing;
 use crate::queue::{Delivery, End, Event, Queue};
 use crate::stacks::Stacks;
@@ -32,6 +32,7 @@ use crate::{heartbeat, sources};
 /// The interval of periodic work, such as flushing. While none is pending, the thread sleeps until
 /// the next event.
 const PERIODIC_WORK_INTERVAL: Duration = Duration::from_millis(100);
+const TIME_FOR_SOURCES: Duration = Duration::from_secs(10);
 
 /// The settings, descriptors and queue that the main thread hands to the processing thread.
 pub struct ProcessorInputs {
@@ -82,7 +83,11 @@ impl Processor {
             waits: Waits::new(limits),
             memory: FaultTracker::new(limits.sites),
             disks: Disks::default(),
-            output: Output::new(setup.segments.is_none().then_some(recording), &setup, limits)?,
+            output: Output::new(
+                setup.segments.is_none().then_some(recording),
+                Tables::new(setup.generation, limits),
+                setup.file_limit,
+            )?,
             rotation: setup.segments.map(|segments| Rotation::new(segments, setup.budget)),
             labels: LabelCache::default(),
             earlier_counts: Progress::default(),
@@ -213,9 +218,8 @@ impl Processor {
         let Self { queue, mut broker, tasks, modules, stacks, mut output, limits, .. } = self;
         if end == End::Finish {
             drop((tasks, stacks));
-            let job =
-                sources::Job { output: &mut output, broker: &mut broker, queue: &queue, limits };
-            job.run(modules.into_hottest_first());
+            let job = sources::Job { output: &mut output, broker: &mut broker, limits };
+            job.run(modules.into_hottest_first(), TIME_FOR_SOURCES, || queue.is_abandoned());
             broker.finish();
         }
         output.progress(0)

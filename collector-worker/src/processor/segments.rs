@@ -105,13 +105,13 @@ impl Processor {
 
     /// Adds source lines to the previous segment for about this long, and closes it when it has all.
     fn add_sources(&mut self, most: Duration) {
-        let Self { rotation: Some(rotation), modules, broker, queue, limits, .. } = self else {
+        let Self { rotation: Some(rotation), modules, broker, limits, .. } = self else {
             return;
         };
         let Some(closing) = &mut rotation.closing else { return };
         let began = Instant::now();
         while let Some((id, usage)) = closing.modules.pop() {
-            let job = sources::Job { output: &mut closing.output, broker, queue, limits: *limits };
+            let job = sources::Job { output: &mut closing.output, broker, limits: *limits };
             if let Some(module) = modules.get(id) {
                 job.run_while_sampling(module, usage);
             }

@@ -115,20 +115,24 @@ pub fn unit_headers<'a>(dwarf: &Dwarf<Reader<'a>>) -> impl Iterator<Item = UnitH
 
 /// A source file's path with `..` resolved, since units in different directories reach the same
 /// header by different paths.
-fn path_of(unit: UnitRef<Reader>, index: u64) -> Option<String> {
+pub fn path_of(unit: UnitRef<Reader>, index: u64) -> Option<String> {
     let header = unit.line_program.as_ref()?.header();
     let file = header.file(index)?;
     let [directory, name] = [file.directory(header), Some(file.path_name())]
         .map(|text| text.and_then(|text| unit.attr_string(text).ok()));
     let pieces = [unit.comp_dir, directory, Some(name?)].into_iter().flatten();
     let joined: PathBuf = pieces.map(|piece| piece.to_string_lossy().into_owned()).collect();
+    Some(resolved(&joined))
+}
+
+pub fn resolved(joined: &Path) -> String {
     let mut path = PathBuf::new();
-    for step in Path::new(&joined).components() {
+    for step in joined.components() {
         match step {
             Component::ParentDir => drop(path.pop()),
             Component::CurDir => {}
             step => path.push(step),
         }
     }
-    Some(path.to_string_lossy().into_owned())
+    path.to_string_lossy().into_owned()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use addr2line::{Context, LookupContinuation, LookupResult};
 use safeprof_protocol::broker::Unavailable::{Malformed, PartsMissing, TooLarge};
 
-use super::declarations::{Declarations, unit_headers};
+use super::declarations::{Declarations, path_of, resolved, unit_headers};
 use super::parts::{FindPart, Parts};
 use super::storage::{Reader, Storage};
 use crate::elf::{Elf, Name, Result, demangle};
@@ -57,6 +57,16 @@ impl DebugInfo<'_> {
         let mut info = DebugInfo { context, declarations: Declarations::new(&dwarf), parts };
         work(&mut info)?;
         if info.parts.are_missing { Err(PartsMissing) } else { Ok(()) }
+    }
+
+    /// The MD5 digest of a source file, if the compiler of the code at an address has recorded it.
+    pub fn checksum(&self, address: u64, source: &str) -> Option<[u8; 16]> {
+        let unit = self.context.find_dwarf_and_unit(address).skip_all_loads()?;
+        let header = Some(unit.line_program.as_ref()?.header()).filter(|it| it.file_has_md5())?;
+        let (wanted, mut indexes) =
+            (Some(resolved(source.as_ref())), 0..=header.file_names().len() as u64);
+        let index = indexes.find(|&index| path_of(unit, index) == wanted)?;
+        Some(*header.file(index)?.md5()).filter(|digest| *digest != [0; 16])
     }
 
     /// The functions at an address, outermost first. A damaged unit gives none, and does not affect

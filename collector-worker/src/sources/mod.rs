@@ -19,9 +19,7 @@ use crate::heartbeat;
 use crate::limits::Limits;
 use crate::modules::{Module, SourceFrame, State, Usage};
 use crate::output::{Output, Tables};
-use crate::queue::Queue;
 
-const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// The watchdog's extra grace. The time limit is checked between lookups, and one can take a while.
 const OVERRUN: Duration = Duration::from_secs(3);
 
@@ -33,23 +31,27 @@ const TIME_LIMIT_WHILE_SAMPLING: Duration = Duration::from_secs(1);
 pub struct Job<'a> {
     pub output: &'a mut Output,
     pub broker: &'a mut Broker,
-    pub queue: &'a Queue,
     pub limits: Limits,
 }
 
 impl Job<'_> {
     /// The final pass over all modules.
-    pub fn run(mut self, mut modules: Vec<Module>) {
+    pub fn run(
+        mut self,
+        mut modules: Vec<Module>,
+        time_limit: Duration,
+        is_abandoned: impl Fn() -> bool,
+    ) {
         for module in &mut modules {
             module.usage.frames.retain(|frame| self.output.has_frame(frame.id));
         }
         modules.retain(|module| !module.usage.frames.is_empty() && !module.was_rewritten());
         // Free the unwind tables and symbols first, since DWARF needs the memory.
         let files: Vec<_> = modules.iter_mut().map(take_parsed_file).collect();
-        let deadline = Instant::now() + TIME_LIMIT;
-        heartbeat::with_grace_period(TIME_LIMIT + OVERRUN, || {
+        let deadline = Instant::now() + time_limit;
+        heartbeat::with_grace_period(time_limit + OVERRUN, || {
             for (mut module, file) in modules.into_iter().zip(files) {
-                if !self.output.takes_sources() || self.queue.is_abandoned() {
+                if !self.output.takes_sources() || is_abandoned() {
                     return;
                 }
                 let Some(file) = self.file_with_dwarf(&mut module, file) else { continue };

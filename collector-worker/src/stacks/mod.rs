@@ -21,7 +21,7 @@ const MAX_FRAMES: usize = 1024;
 /// The stack walker, with its caches of kernel symbols and code addresses, and the language
 /// runtimes.
 pub struct Stacks {
-    kernel: Kernel,
+    pub kernel: Kernel,
     sites: Sites,
     scratch: Scratch,
     /// The frame ids of the current walk, innermost first.
@@ -65,6 +65,12 @@ impl Stacks {
         let ending = match &sample.head.user {
             UserState::Present(registers, word) => {
                 self.walk_user(Cursor::new(*registers, *word, sample), None, sample, &mut context)
+            }
+            UserState::Chain | UserState::Address => {
+                let ending = self.walk_user(Cursor::in_chain(sample), None, sample, &mut context);
+                let is_rooted = self.frames.iter().any(|it| self.sites.roots.contains(it));
+                let is_whole = is_rooted || sample.head.user == UserState::Address;
+                if is_whole { Ending::Complete } else { ending }
             }
             UserState::Absent if self.frames.is_empty() => {
                 self.frames.push(context.tables.unknown_frame());

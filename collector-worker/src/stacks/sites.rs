@@ -1,13 +1,16 @@
 //! The cache of code addresses, so that each is symbolized and given its unwind step only once.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use safeprof_recording::records::{Frame, FrameKind};
 
 use crate::limits::Limits;
-use crate::modules::{Mapping, ModuleId, SourceFrame};
+use crate::modules::{Mapping, ModuleId, SourceFrame, State};
 use crate::runtimes::{Claim, Code, Runtimes};
 use crate::unwind::{Scratch, Step};
 use crate::walk_context::WalkContext;
+
+/// Above these, a stack has only the C library's start-up code, which keeps no frame pointers.
+const ROOTS: [&str; 3] = ["main", "__libc_start_call_main", "start_thread"];
 
 /// The cached facts about one code address: its frame id, its unwind step and its runtime.
 #[derive(Clone, Copy)]
@@ -42,14 +45,22 @@ pub struct Sites {
     /// Indexes into `all`. Small entries keep more of this table in the CPU's cache.
     places: FxHashMap<SiteKey, u32>,
     all: Vec<Site>,
+    /// The frames that lie in one of [`ROOTS`].
+    pub roots: FxHashSet<u32>,
     max_sites: usize,
     source_frames_left: usize,
 }
 
 impl Sites {
     pub fn new(limits: Limits) -> Self {
-        let (places, all) = Default::default();
-        Self { places, all, max_sites: limits.sites, source_frames_left: limits.source_frames }
+        let (places, all, roots) = Default::default();
+        Self {
+            places,
+            all,
+            roots,
+            max_sites: limits.sites,
+            source_frames_left: limits.source_frames,
+        }
     }
 
     /// Looks up a site, or computes it. `has_image` is whether the module is currently loaded.
@@ -83,8 +94,9 @@ impl Sites {
         let module = modules.get(key.module)?;
         module.drop_if_rewritten(broker);
         if module.usage.recorded_as == 0 {
-            let build_id = module.image().and_then(|image| image.file.build_id());
-            module.usage.recorded_as = tables.module(&module.path, build_id.unwrap_or_default());
+            let file =
+                if let State::Loaded(image) = &module.state { Some(&image.file) } else { None };
+            module.usage.recorded_as = tables.module(&module.path, file);
         }
         let mut frame = Frame {
             kind: FrameKind::User.into(),
@@ -127,7 +139,9 @@ impl Sites {
         if self.all.len() >= self.max_sites {
             self.places.clear();
             self.all.clear();
+            self.roots.clear();
         }
+        self.roots.extend(function.filter(|it| ROOTS.contains(it)).map(|_| site.frame));
         let place = self.all.len() as u32;
         self.places.insert(key, place);
         self.all.push(site);

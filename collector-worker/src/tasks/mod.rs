@@ -120,6 +120,8 @@ pub struct Tasks {
     processes: FxHashMap<u32, Process>,
     /// Incremented whenever sideband records are lost, which makes every process's mappings stale.
     epoch: u64,
+    /// False for processes that are long gone, whose pids may be those of others by now.
+    pub reads_proc: bool,
     parked: Option<u32>,
     short_lived: ShortLived,
     max_entries: usize,
@@ -135,6 +137,7 @@ impl Tasks {
         Self {
             processes: FxHashMap::default(),
             epoch: 0,
+            reads_proc: true,
             parked: parked.map(TaskId::get),
             short_lived: ShortLived::default(),
             max_entries,
@@ -217,7 +220,9 @@ impl Tasks {
         let (epoch, short_lived) = (self.epoch, &mut self.short_lived);
         let process = self.processes.entry(task.pid).or_default();
         process.was_sampled = true;
-        if process.needs_reread(epoch, time_ns) || process.thread_name(task.tid).is_none() {
+        let lacks_facts =
+            process.needs_reread(epoch, time_ns) || process.thread_name(task.tid).is_none();
+        if lacks_facts && self.reads_proc {
             if is_first && short_lived.skips_query() {
                 process.next_read_ns = process.next_read_ns.max(time_ns.saturating_add(1));
             } else {

@@ -17,7 +17,10 @@ pub use self::guess::{Call, Caller};
 pub use self::registers::{Registers, StackCopy, Word};
 pub use self::rule::Rule;
 pub use self::tables::{Scratch, UnwindTables};
-use crate::event::{ChainMarker, Sample};
+use crate::event::{ChainMarker, Sample, UserState};
+
+/// The default of `kernel.perf_event_max_stack`.
+const USUAL_MAX_CHAIN: usize = 127;
 
 /// The method of unwinding from one code address to its caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +97,12 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// Starts a walk that has nothing but the callchain to follow.
+    pub fn in_chain(sample: &'a Sample) -> Self {
+        let pc = sample.chain(ChainMarker::User).next().unwrap_or(0);
+        Self { in_chain: Some(1), ..Self::new(Registers::only(pc, 0), Word::Bits64, sample) }
+    }
+
     /// Starts at the caller of the function whose frame record is at the start of `stack`.
     pub fn at_frame_record(stack: StackCopy<'a>, sample: &'a Sample) -> Result<Self, Ending> {
         let mut registers = Registers::only(0, stack.start);
@@ -134,9 +143,14 @@ impl<'a> Cursor<'a> {
             self.in_chain = Some(self.place_in_chain().ok_or(ending)?);
         }
         // The callchain's next entry is right only if this function is known to keep a frame
-        // pointer.
+        // pointer. Where perf has recorded nothing else, it is followed as perf does.
         let index = match step {
             Step::Outermost => return Err(Ending::Complete),
+            _ if self.sample.head.user == UserState::Chain => {
+                let is_cut = self.sample.callchain.len() / 8 >= USUAL_MAX_CHAIN;
+                ending = if is_cut { Ending::TooDeep } else { Ending::Failed };
+                self.in_chain
+            }
             Step::Switch { .. } | Step::Rule(Rule { keeps_frame_pointer: true, .. }) => {
                 self.in_chain
             }

@@ -38,6 +38,8 @@ pub enum Measure {
     Instructions = 7,
     CacheMisses = 8,
     BranchMisses = 9,
+    /// The period of a CPU sample from `perf.data`, where each sample has its own.
+    Period = 10,
 }
 
 impl Measure {
@@ -178,4 +180,25 @@ pub struct Probe {
     /// The function may have been called before the probe was set.
     #[prost(bool, tag = "5")]
     pub is_late: bool,
+}
+
+/// What the CPU limit of the target's cgroup has done since the previous record, from `cpu.stat`.
+#[derive(Clone, PartialEq, Message)]
+pub struct Throttling {
+    #[prost(uint64, tag = "1")]
+    pub time_ns: u64,
+    /// The cgroup's directory.
+    #[prost(string, tag = "2")]
+    pub cgroup: String,
+    /// The limit, in thousandths of a CPU.
+    #[prost(uint32, tag = "3")]
+    pub limit_millicpus: u32,
+    /// The periods of the limit in which the cgroup had work.
+    #[prost(uint64, tag = "4")]
+    pub periods: u64,
+    #[prost(uint64, tag = "5")]
+    pub throttled_periods: u64,
+    /// The time for which it was held back, summed over the CPUs.
+    #[prost(uint64, tag = "6")]
+    pub throttled_ns: u64,
 }

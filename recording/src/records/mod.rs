@@ -10,7 +10,9 @@ use std::ops::Range;
 
 use prost::{Enumeration, Message};
 
-pub use self::analyses::{Count, Disk, Event, Latencies, Measure, Probe, Resident, Traffic};
+pub use self::analyses::{
+    Count, Disk, Event, Latencies, Measure, Probe, Resident, Throttling, Traffic,
+};
 pub use self::summary::{Share, Summary};
 
 /// A group of records that is written at once. The front end and the worker append chunks to the
@@ -39,7 +41,7 @@ pub struct Chunk {
     pub summary: Option<Summary>,
 }
 
-/// The records without stacks that the analyses other than CPU time produce.
+/// The records without stacks: what the kernel has counted for processes, disks and cgroups.
 #[derive(Clone, PartialEq, Message)]
 pub struct Readings {
     #[prost(message, repeated, tag = "1")]
@@ -54,18 +56,21 @@ pub struct Readings {
     pub counts: Vec<Count>,
     #[prost(message, repeated, tag = "6")]
     pub probes: Vec<Probe>,
+    #[prost(message, repeated, tag = "7")]
+    pub throttling: Vec<Throttling>,
 }
 
 impl Readings {
     /// The total number of records.
     pub fn records(&self) -> usize {
-        let Self { residents, traffic, disks, latencies, counts, probes } = self;
+        let Self { residents, traffic, disks, latencies, counts, probes, throttling } = self;
         residents.len()
             + traffic.len()
             + disks.len()
             + latencies.len()
             + counts.len()
             + probes.len()
+            + throttling.len()
     }
 
     pub fn append(&mut self, more: Self) {
@@ -75,6 +80,7 @@ impl Readings {
         self.latencies.extend(more.latencies);
         self.counts.extend(more.counts);
         self.probes.extend(more.probes);
+        self.throttling.extend(more.throttling);
     }
 }
 
@@ -126,7 +132,8 @@ pub struct Start {
     /// The calibrated CPU time that one probe hit costs the target.
     #[prost(uint64, tag = "18")]
     pub probe_cost_ns: u64,
-    /// `task`, `cpu` or `cgroup`. If it is empty, [`Start::method`] infers it from the scope.
+    /// `task`, `cpu`, `cgroup` or [`Start::PERF`]. If it is empty, [`Start::method`] infers it from the
+    /// scope.
     #[prost(string, tag = "19")]
     pub method: String,
     #[prost(uint32, tag = "20")]
@@ -141,6 +148,9 @@ pub struct Start {
     /// The [`crate::Labels`] of every thread that is defined after this record.
     #[prost(string, tag = "23")]
     pub labels: String,
+    /// The CPU time that one unit of a [`Measure::Period`] stands for.
+    #[prost(double, tag = "24")]
+    pub ns_per_period: f64,
 }
 
 /// One step of the overhead controller: how long sampling was on, and what it cost. Intervals
@@ -186,6 +196,9 @@ pub struct Timing {
 }
 
 impl Start {
+    /// The method of a recording that was converted from `perf.data`.
+    pub const PERF: &str = "perf";
+
     /// Converts a time in this recording to Unix time.
     pub fn to_unix_ns(&self, time_ns: u64) -> u64 {
         let start_ns = match self.unix_time_ns {
@@ -444,6 +457,10 @@ pub struct Module {
     pub path: String,
     #[prost(bytes = "vec", tag = "2")]
     pub build_id: Vec<u8>,
+    /// The Unix time at which the file was last modified, or 0. A later source file may differ from
+    /// the one that it was built from.
+    #[prost(uint64, tag = "3")]
+    pub modified_ns: u64,
 }
 
 /// A stack frame: a code address in a module, with its symbol if one is known.

@@ -1,4 +1,5 @@
-//! Rewrites a recording so that it takes less space, and loses nothing that a report shows.
+//! Rewrites a recording so that it takes less space. Of all that reports show, it loses only the
+//! samples of single instructions.
 //!
 //! The many small chunks become three. Frames that differ only in their address become one, unless
 //! the address is still needed to look up a name or a line. Whatever no sample uses is left out.
@@ -33,14 +34,14 @@ pub fn compact(chunks: Vec<Chunk>, is_wanted: &dyn Fn(&Labels) -> bool) -> Vec<C
     let is_kept = |thread: u32| get(&threads, thread).copied().unwrap_or(true);
     input.samples.retain(|&(_, thread, _)| is_kept(thread));
     input.events.retain(|event| is_kept(event.thread));
-    let batches = Output::of(&input).map(|batch| Chunk { batch: Some(batch), ..Chunk::default() });
+    let batches = input.compacted().map(|batch| Chunk { batch: Some(batch), ..Chunk::default() });
     std::iter::once(rest).chain(batches).collect()
 }
 
 /// The batches of all generations, with their ids translated into one space. The id of an entry is
 /// its index plus one, and 0 means that there is none or that it was never defined.
 #[derive(Default)]
-struct Input {
+pub(crate) struct Input {
     generations: BTreeMap<u32, Ids>,
     strings: Vec<String>,
     modules: Vec<crate::records::Module>,
@@ -49,8 +50,8 @@ struct Input {
     stacks: Vec<(u32, u32)>,
     threads: Vec<Thread>,
     /// Each sample's time in microseconds, thread and stack.
-    samples: Vec<(u64, u32, u32)>,
-    events: Vec<Event>,
+    pub samples: Vec<(u64, u32, u32)>,
+    pub events: Vec<Event>,
 }
 
 /// The translation of one generation's ids.
@@ -64,7 +65,12 @@ struct Ids {
 }
 
 impl Input {
-    fn add(&mut self, batch: Batch) {
+    /// The samples and events, with only the names and stacks that they use.
+    pub fn compacted(&self) -> [Batch; 2] {
+        Output::of(self)
+    }
+
+    pub fn add(&mut self, batch: Batch) {
         let ids = self.generations.entry(batch.generation).or_default();
         let samples: Vec<_> = batch.samples().collect();
         for (offset, text) in batch.strings.into_iter().enumerate() {
@@ -116,7 +122,7 @@ impl Input {
 struct Output<'a> {
     input: &'a Input,
     strings: Interned<&'a str>,
-    modules: Interned<(&'a str, &'a [u8])>,
+    modules: Interned<(&'a str, &'a [u8], u64)>,
     frames: Interned<(Frame, Vec<Line>)>,
     stacks: Interned<(u32, u32)>,
     threads: Interned<Thread>,
@@ -144,9 +150,10 @@ impl<'a> Output<'a> {
 
         let (frames, lines): (Vec<_>, Vec<_>) = new.frames.entries.into_iter().unzip();
         let sources = (1..).zip(lines).map(|(frame, lines)| Source { frame, lines });
-        let module = |(path, id): (&str, &[u8])| crate::records::Module {
+        let module = |(path, id, modified_ns): (&str, &[u8], u64)| crate::records::Module {
             path: path.into(),
             build_id: id.into(),
+            modified_ns,
         };
         let names = Batch {
             first_string: 1,
@@ -206,7 +213,8 @@ impl<'a> Output<'a> {
         }
         let Some((frame, lines)) = get(&self.input.frames, id) else { return 0 };
         let module = get(&self.input.modules, frame.module);
-        let module = module.map_or(0, |it| self.modules.intern((&it.path, &it.build_id)));
+        let module =
+            module.map_or(0, |it| self.modules.intern((&it.path, &it.build_id, it.modified_ns)));
         let mut frame = Frame { module, ..frame_with(*frame, &mut |id| self.string(id)) };
         if frame.name != 0 && (frame.kind() != FrameKind::User || !lines.is_empty()) {
             frame.address = 0;

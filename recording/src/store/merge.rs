@@ -104,7 +104,9 @@ impl Merger {
             self.add_end(end);
         }
         chunk.batch.iter_mut().for_each(|batch| place_samples(batch, place));
-        if let Some(Readings { residents, traffic, disks, latencies, .. }) = &mut chunk.readings {
+        if let Some(Readings { residents, traffic, disks, latencies, throttling, .. }) =
+            &mut chunk.readings
+        {
             residents.retain_mut(|it| {
                 let is_inside = place(&mut it.time_ns);
                 self.rebase(it, is_inside);
@@ -113,6 +115,7 @@ impl Merger {
             traffic.retain_mut(|it| place(&mut it.time_ns));
             disks.retain_mut(|it| place(&mut it.time_ns));
             latencies.retain_mut(|it| place(&mut it.time_ns));
+            throttling.retain_mut(|it| place(&mut it.time_ns));
         }
     }
 

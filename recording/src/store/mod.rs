@@ -3,7 +3,7 @@
 //! A segment is *open* while the collection appends to it. It is then *sealed*: rewritten in a
 //! compact form, with a [`Summary`] in front. A [`Merger`] joins segments to answer a query.
 
-mod compact;
+pub(crate) mod compact;
 mod merge;
 mod name;
 mod summary;

@@ -1,6 +1,7 @@
 // Charts of values over the time of the recording.
 
 import { el, spread } from "./dom.js";
+import { hideTooltip, showTooltip } from "./tooltip.js";
 import { roundUp } from "./units.js";
 
 /** @typedef {{from_s: number, to_s: number, value: number}} Level */
@@ -61,14 +62,14 @@ export function chart({ title, duration, levels, format, limit, overlays = [] })
 
   const line = limit ? el("span", { class: "limit" }, limit.label) : null;
   line?.style.setProperty("bottom", `${(100 * (limit?.value ?? 0)) / top}%`);
-  const reading = el("span", { class: "hint" }, `at most ${format(highest)}`);
   const plot = el("div", { class: "plot", role: "img", "aria-label": title }, picture, ...overlays, line);
-  plot.addEventListener("pointermove", ({ clientX }) => {
-    const { left, width } = plot.getBoundingClientRect();
+  plot.onpointermove = ({ clientX, clientY, currentTarget }) => {
+    const { left, width } = /** @type {Element} */ (currentTarget).getBoundingClientRect();
     const time = ((clientX - left) / width) * duration;
     const level = levels.find(({ from_s, to_s }) => from_s <= time && time < to_s);
-    reading.textContent = `${format(level?.value ?? 0)} at ${time.toFixed(2)} s`;
-  });
-  plot.addEventListener("pointerleave", () => (reading.textContent = `at most ${format(highest)}`));
+    showTooltip(clientX, clientY, [`${format(level?.value ?? 0)} at ${time.toFixed(2)} s`]);
+  };
+  plot.onpointerleave = hideTooltip;
+  const reading = el("span", { class: "hint" }, `at most ${format(highest)}`);
   return el("figure", {}, el("figcaption", {}, title, " ", reading), plot, timeAxis(duration));
 }

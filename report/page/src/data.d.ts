@@ -1,8 +1,5 @@
-/** The page's data, as `report/src/html` writes it. */
-interface Data {
-  summary: Summary;
-  duration_s: number;
-  trust: { stretches: Stretch[]; losses: number[]; diagnostics: (number | null)[] };
+/** A call tree with its names. */
+interface Tree {
   functions: Func[];
   files: string[];
   /** Source locations: a function index, a file index or -1, and a line. */
@@ -10,8 +7,72 @@ interface Data {
   /** The call tree's nodes are called steps. For each, how many steps back its caller is; 0 for a process. */
   step_caller_distances: number[];
   step_places: number[];
+}
+
+/** The data of a profile, as `report/src/html` writes it. */
+interface Data extends Tree {
+  summary: Summary;
+  duration_s: number;
+  trust: { stretches: Stretch[]; losses: number[]; diagnostics: (number | null)[] };
+  annotations: Annotation[];
   threads: { pid: number; tid: number; name: string }[];
   series: Series[];
+}
+
+/** The data of a comparison, as `report/src/diff/page.rs` writes it. */
+interface ComparisonData extends Tree {
+  comparison: Comparison;
+}
+
+/** What was compared, and each step's own weight on the old side and on the new. */
+interface Comparison {
+  title: string;
+  facts: [string, string][];
+  basis: "total" | "second" | "share";
+  unit: string;
+  /** The words for more, for less and for noise. */
+  verdicts: [string, string, string];
+  test: { sigmas: number; typical_weights: [number, number] };
+  weights: [number[], number[]];
+  squares: [number[], number[]];
+}
+
+/** A function's listing, as `annotate --json` has it. */
+interface Annotation {
+  analysis: string;
+  label: string;
+  module: string | null;
+  samples: number;
+  sources: { file: string; status: "verified" | "older" | "unverified" | "changed" | "missing" | "unread" }[];
+  lines: LineRow[];
+  instructions: InstructionRow[] | null;
+}
+
+/** What one row of a listing has of its function's total. */
+interface Shares {
+  self_pct: number;
+  total_pct: number;
+  calls: string[];
+  follows_gap: boolean;
+  file: string | null;
+  line: number;
+}
+
+/** A source line. */
+interface LineRow extends Shares {
+  depth: number;
+  function: string;
+  text: string | null;
+}
+
+/** A machine instruction. */
+interface InstructionRow extends Shares {
+  within: string;
+  address: number;
+  label: string | null;
+  text: string;
+  inlined: string[];
+  source: string | null;
 }
 
 /** The timeline of a store, as `report/src/html/overview.rs` writes it. */
@@ -41,6 +102,8 @@ interface Series {
   steps: number[];
   weights: number[];
   counts: number[];
+  /** 1 for an idle wait. Empty for the other analyses. */
+  idle: number[];
 }
 
 /** One point of the charts of overhead and sampling rate. */
@@ -56,6 +119,7 @@ interface Stretch {
 interface Summary {
   complete: boolean;
   damaged_bytes: number;
+  findings: { text: string; command: string }[];
   collection: {
     target: string;
     unix_time_s: number;
@@ -70,11 +134,11 @@ interface Summary {
   trust: { analysis: string; samples: number; cut_pct: number; unsampled_pct: number }[];
   cpu: { target_s: number; unsampled_s: number };
   samples: { taken: number; lost: number; truncated: number };
-  overhead: { budget_pct: number | null; measured_pct: number };
+  overhead: { budget_pct: number | null; measured_pct: number | null };
   filter: { description: string } | null;
   crashes: Crash[] | null;
   diagnostics: { severity: string; code: string; message: string; cause: string; fix: string }[];
-  wait: (Waits & { threads: (Waits & { tid: number; name: string })[] }) | null;
+  wait: (Waits & { threads: (Waits & { tid: number; name: string })[]; delaying: WaitStacks; idle: WaitStacks }) | null;
   io: { processes: Traffic[]; devices: Device[] } | null;
   memory: (Faults & { unattributed_bytes: number; oom_kills: number; processes: Resident[]; stacks: (Faults & { frames: string[]; margin_bytes: number })[] }) | null;
   microarch: { cores: Core[]; functions: (Counts & { name: string })[] } | null;
@@ -97,6 +161,12 @@ interface Waits {
   disk_s: number;
   lock_s: number;
   runnable_s: number;
+}
+
+/** Some waits, and the stacks that have most of their time. */
+interface WaitStacks {
+  wait_s: number;
+  stacks: { frames: string[]; user_frames: number; wait_s: number }[];
 }
 
 /** The bytes that one process read and wrote. */

@@ -1,5 +1,5 @@
 // Helpers that build DOM elements. Strings only ever become text nodes, so no name can become
-// markup.
+// markup. Elements that may be refilled get their handlers as properties, which can be copied.
 
 /** @typedef {Node | string | null | false} Child */
 
@@ -22,14 +22,45 @@ export function fill(parent, ...children) {
 }
 
 /**
- * Like `fill`, but the focus stays on the control with the same `data-key`.
+ * Like `fill`, but changes only what differs. So scrolling and selected text survive an update, and
+ * the focus stays on the control with the same `data-key`.
  * @param {Element} parent @param {Child[]} children
  */
 export function refill(parent, ...children) {
-  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
-  fill(parent, ...children);
-  const again = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  const focused = parent.contains(document.activeElement) ? document.activeElement : null;
+  const key = focused?.getAttribute("data-key");
+  patch(parent, [...el("div", {}, ...children).childNodes]);
+  if (!key || (focused?.isConnected && focused.getAttribute("data-key") === key)) return;
+  const again = parent.querySelector(`[data-key="${CSS.escape(key)}"]`) ?? (focused?.isConnected ? null : parent.querySelector("button"));
   if (again instanceof HTMLElement) again.focus({ preventScroll: true });
+}
+
+/** @param {Element} parent @param {ChildNode[]} wanted */
+function patch(parent, wanted) {
+  const present = [...parent.childNodes];
+  present.slice(wanted.length).forEach((node) => node.remove());
+  wanted.forEach((node, at) => {
+    const old = present[at];
+    if (!old) parent.append(node);
+    else if (old.nodeName !== node.nodeName) old.replaceWith(node);
+    else if (old instanceof Element) update(/** @type {HTMLElement} */ (old), /** @type {HTMLElement} */ (node));
+    else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+  });
+}
+
+/** @param {HTMLElement} old @param {HTMLElement} wanted */
+function update(old, wanted) {
+  for (const name of new Set([...old.getAttributeNames(), ...wanted.getAttributeNames()])) {
+    const value = wanted.getAttribute(name);
+    if (value === old.getAttribute(name)) continue;
+    // The content security policy forbids the attribute, but not the property.
+    if (name === "style") old.style.cssText = wanted.style.cssText;
+    else if (value === null) old.removeAttribute(name);
+    else old.setAttribute(name, value);
+  }
+  const { onclick, onkeydown, onpointermove, onpointerleave } = wanted;
+  Object.assign(old, { onclick, onkeydown, onpointermove, onpointerleave });
+  patch(old, [...wanted.childNodes]);
 }
 
 /** @param {string} id */
@@ -42,10 +73,10 @@ export function inputById(id) {
   return /** @type {HTMLInputElement} */ (byId(id));
 }
 
-/** @param {string} label @param {() => void} act @param {Record<string, string>} attributes */
+/** @param {string} label @param {(event: Event) => void} act @param {Record<string, string>} attributes */
 export function button(label, act, attributes = {}) {
   const element = el("button", { type: "button", "data-key": label, ...attributes }, label);
-  element.addEventListener("click", act);
+  element.onclick = act;
   return element;
 }
 

@@ -1,106 +1,95 @@
-// The main view of one analysis, which links the timeline, the flame graph and the table of
-// functions.
+// Links the flame graph, the search and the table of functions, for a profile or for a comparison.
 
-import { byId, inputById } from "./dom.js";
+import { byId, inputById, themed } from "./dom.js";
 import { Flame } from "./flame.js";
-import { Functions, unsampledTime } from "./functions.js";
+import { showFunctions } from "./functions.js";
 import { functionKey } from "./model.js";
-import { rangeText, store, stored, storedAll, storedRange } from "./state.js";
-import { Timeline } from "./timeline.js";
+import { matcher } from "./pattern.js";
+import { change, stored, storedAll } from "./state.js";
 import { rootFrame } from "./trees.js";
-import { amount, count, share } from "./units.js";
-/** @import { Model } from "./model.js" */
+import { share } from "./units.js";
+/** @import { Changes } from "./change.js" */
+/** @import { Model, Sums, Weights } from "./model.js" */
 /** @import { Frame } from "./trees.js" */
 
-/** The controller that applies the timeline's selection and the search to the other views. */
+/**
+ * The samples to explore.
+ * @typedef {object} Scene
+ * @property {Model} model
+ * @property {Weights} weights
+ * @property {Sums} sums By function.
+ * @property {(weight: number) => string} format
+ * @property {number} unsampled The CPU time that no sample accounts for.
+ * @property {boolean} hasMargins Whether the functions' own margins apply to these weights.
+ * @property {Changes | null} changes In a comparison, whose weights are the old plus the new.
+ * @property {Annotation[]} annotations
+ */
+
+/** Shows a scene with the zoom, the search and the function that the URL has. */
 export class Explorer {
-  /** @param {Model} model @param {Series} series */
-  constructor(model, series) {
+  /** @param {Scene} scene */
+  constructor(scene) {
+    this.scene = scene;
     this.isBottomUp = false;
-    this.timeline = new Timeline(() => {
-      store({ time: rangeText(this.timeline.range, 4), thread: [...this.timeline.threads] });
-      this.select(this.scene.model, this.scene.series);
-    });
-    this.functions = new Functions();
-    this.scene = this.weigh(model, series);
-    this.flame = new Flame(this, rootFrame(model, this.scene.weights, false));
+    this.flame = new Flame(this, rootFrame(scene.model, scene.weights, false));
 
-    inputById("search").addEventListener("input", () => {
-      // Back undoes a search as a whole, and not letter by letter.
-      store({ search: inputById("search").value }, stored("search") === null);
-      this.search();
-    });
-    byId("zoom-out").addEventListener("click", () => this.flame.zoom(this.flame.root));
-    byId("top-down").addEventListener("click", () => this.turn(false));
-    byId("bottom-up").addEventListener("click", () => this.turn(true));
-    this.show(model, series);
+    // Back undoes a search as a whole, and not letter by letter.
+    byId("search").addEventListener("input", () => change({ search: inputById("search").value }, stored("search") === null));
+    byId("zoom-out").addEventListener("click", () => this.zoom(this.flame.root));
+    byId("top-down").addEventListener("click", () => change({ view: null, zoom: null }));
+    byId("bottom-up").addEventListener("click", () => change({ view: "bottom-up", zoom: null }));
   }
 
-  /** Shows an analysis in the state that the URL has. @param {Model} model @param {Series} series */
-  show(model, series) {
-    this.timeline.range = storedRange("time");
-    this.timeline.threads = new Set(storedAll("thread"));
-    this.flame.zoomKeys = storedAll("zoom");
-    if (inputById("search").value !== (stored("search") ?? "")) inputById("search").value = stored("search") ?? "";
-    this.isBottomUp = stored("view") === "bottom-up";
-    byId("top-down").ariaPressed = String(!this.isBottomUp);
-    byId("bottom-up").ariaPressed = String(this.isBottomUp);
-    this.timeline.show(model.data, series);
-    this.select(model, series);
-  }
+  /** @param {Scene} scene */
+  show(scene) {
+    const [typed, isBottomUp] = [stored("search") ?? "", stored("view") === "bottom-up"];
+    const isSameTree = scene === this.scene && isBottomUp === this.isBottomUp;
+    Object.assign(this, { scene, isBottomUp });
+    if (inputById("search").value !== typed) inputById("search").value = typed;
+    byId("top-down").ariaPressed = String(!isBottomUp);
+    byId("bottom-up").ariaPressed = String(isBottomUp);
 
-  /** Redraws after a change of size or theme. */
-  redraw() {
-    this.timeline.draw();
-    this.flame.layOut();
-  }
-
-  /** @param {Model} model @param {Series} series */
-  weigh(model, series) {
-    const weights = model.weigh(series, this.timeline.range, this.timeline.threads);
-    return { model, series, weights, sums: model.byFunction(weights) };
-  }
-
-  /** @param {Model} model @param {Series} series */
-  select(model, series) {
-    this.scene = this.weigh(model, series);
-    const { weights } = this.scene;
-    const unsampled = unsampledTime(this.scene);
-    const rest = unsampled > 0.005 * weights.whole ? `, and ${amount(series, unsampled)} not sampled` : "";
-    byId("selected").textContent = `${series.subject}: ${amount(series, weights.whole)} in ${count(weights.samples)} samples${rest}`;
-    this.flame.show(rootFrame(model, weights, this.isBottomUp));
-    this.search();
-  }
-
-  /** @param {boolean} isBottomUp */
-  turn(isBottomUp) {
-    store({ view: isBottomUp ? "bottom-up" : null, zoom: null });
-    this.show(this.scene.model, this.scene.series);
-  }
-
-  search() {
-    const { model, weights } = this.scene;
-    const text = inputById("search").value.trim().toLowerCase();
-    const matches = text === "" ? null : model.data.functions.map(({ name }) => name.toLowerCase().includes(text));
-    byId("found").textContent = matches ? `${share(model.under(weights, matches), weights.whole)} match` : "";
+    const { model, weights, changes } = scene;
+    const isMatch = matcher(typed);
+    const matches = isMatch && model.data.functions.map(({ name }) => isMatch(name));
+    const found = matches && (changes?.phrase(changes.ofSteps((side) => model.under(side, matches))) ?? `${share(model.under(weights, matches), weights.whole)} match`);
+    byId("found").textContent = found;
     this.flame.matches = matches;
-    this.flame.draw();
-    this.functions.show(this.scene, matches);
+    this.flame.show(isSameTree ? this.flame.root : rootFrame(model, weights, isBottomUp), storedAll("zoom"));
+    showFunctions(scene, matches);
   }
 
   /** @param {Frame} frame */
-  pick(frame) {
-    store({ zoom: this.flame.zoomKeys });
-    if (!frame.parent) return;
-    this.functions.chosenKey = functionKey(this.scene.model.data.functions[frame.func]);
-    this.functions.show(this.scene, this.flame.matches);
+  zoom(frame) {
+    change({ zoom: frame.keys, ...(frame.parent && { function: functionKey(frame.model.data.functions[frame.func]) }) });
+  }
+
+  /** @param {Frame} frame */
+  size(frame) {
+    const { changes, weights, format } = this.scene;
+    return changes?.phrase(changes.ofSteps((side) => frame.weighedBy(side))) ?? `${share(frame.total, weights.whole)} · ${format(frame.total)}`;
   }
 
   /** @param {Frame} frame */
   describe(frame) {
-    const { model, series, weights } = this.scene;
-    if (weights.samples === 0) return "There are no samples here.";
-    const { name, module } = frame.parent ? model.data.functions[frame.func] : { name: "all", module: "" };
-    return `${share(frame.total, weights.whole)} · ${amount(series, frame.total)} · ${name}${module && ` in ${module}`}`;
+    if (this.scene.weights.whole === 0) return "There are no samples here.";
+    const { name, module } = frame.model.data.functions[frame.func] ?? { name: "all", module: "" };
+    return `${this.size(frame)} · ${name}${module && ` in ${module}`}`;
+  }
+
+  /** @param {Frame} frame */
+  detail(frame) {
+    const { functions, places, files } = frame.model.data;
+    const { name, module } = functions[frame.func] ?? { name: "all", module: "" };
+    const [, file, line] = places[frame.place] ?? [0, -1, 0];
+    return [name, this.size(frame), file >= 0 ? files[file] + (line > 0 ? `:${line}` : "") : "", module].filter(Boolean);
+  }
+
+  /** In a comparison, red has grown and blue has shrunk. @param {Frame} frame */
+  colour(frame) {
+    const it = this.scene.changes?.ofSteps((side) => frame.weighedBy(side));
+    if (!it) return null;
+    const strength = 45 + (55 * Math.abs(it.change)) / Math.max(it.old, it.new);
+    return it.tone === "noise" ? themed("--frame-quiet") : `color-mix(in srgb, ${themed(`--frame-${it.tone}`)} ${strength}%, ${themed("--card")})`;
   }
 }

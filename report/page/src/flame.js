@@ -1,7 +1,7 @@
 // The flame graph. Only the visible rows are drawn, and only frames above a minimum width.
 
 import { brushFor, byId, themed } from "./dom.js";
-import { functionKey } from "./model.js";
+import { hideTooltip, showTooltip } from "./tooltip.js";
 /** @import { Frame } from "./trees.js" */
 
 /** @typedef {{frame: Frame, x: number, width: number}} Box */
@@ -18,16 +18,25 @@ function hashOf(text) {
   return hash;
 }
 
+/**
+ * What the graph asks of the view that it is part of.
+ * @typedef {object} FlameOwner
+ * @property {(frame: Frame) => string} describe One line, for the status and for screen readers.
+ * @property {(frame: Frame) => string[]} detail The lines of the tooltip.
+ * @property {(frame: Frame) => string | null} colour Null for the colour of its module.
+ * @property {(frame: Frame) => void} zoom
+ */
+
 /** The interactive flame graph, drawn on a canvas. */
 export class Flame {
-  /** @param {{describe(frame: Frame): string, pick(frame: Frame): void}} owner @param {Frame} root */
+  /** @param {FlameOwner} owner @param {Frame} root */
   constructor(owner, root) {
     this.owner = owner;
     this.viewport = byId("flame");
     this.canvas = /** @type {HTMLCanvasElement} */ (byId("flame-canvas"));
     this.root = this.zoomed = this.cursor = root;
-    /** The zoomed path as function keys, which survive when a new selection rebuilds the frames. @type {string[]} */
-    this.zoomKeys = [];
+    /** The last move of the pointer, while it is over the graph. @type {PointerEvent | null} */
+    this.pointer = null;
     /** Whether each function matches the search; null without a search. @type {boolean[] | null} */
     this.matches = null;
     /** @type {Box[][]} */
@@ -37,29 +46,22 @@ export class Flame {
 
     this.viewport.addEventListener("scroll", () => this.draw());
     this.viewport.addEventListener("keydown", (event) => this.press(event));
-    this.viewport.addEventListener("focus", () => this.point(this.cursor));
-    this.canvas.addEventListener("pointermove", (event) => this.point(this.frameAt(event) ?? this.zoomed));
-    this.canvas.addEventListener("click", (event) => this.zoom(this.frameAt(event) ?? this.zoomed));
+    this.viewport.addEventListener("blur", hideTooltip);
+    this.canvas.addEventListener("pointermove", (event) => this.hover(event));
+    this.canvas.addEventListener("pointerleave", () => this.hover(null));
+    this.canvas.addEventListener("click", (event) => owner.zoom(this.frameAt(event) ?? this.zoomed));
   }
 
-  /** @param {Frame} root */
-  show(root) {
-    this.root = this.zoomed = root;
-    for (const key of this.zoomKeys) {
-      const func = root.model.functionsByKey.get(key);
-      const child = this.zoomed.children.find((frame) => frame.func === func);
-      if (!child) break;
-      this.zoomed = child;
-    }
+  /** The cursor stays on its frame, unless the zoom has changed. @param {Frame} root @param {string[]} zoomKeys */
+  show(root, zoomKeys) {
+    const [zoomedKeys, cursorKeys] = [this.zoomed.keys, this.cursor.keys];
+    this.root = root;
+    this.zoomed = root.descend(zoomKeys);
+    const hasZoomed = String(zoomedKeys) !== String(this.zoomed.keys);
+    this.cursor = hasZoomed ? this.zoomed : root.descend(cursorKeys);
+    if (hasZoomed) this.hover(null);
     this.layOut();
-  }
-
-  /** @param {Frame} frame */
-  zoom(frame) {
-    this.zoomed = frame;
-    this.zoomKeys = frame.path.map(({ func }) => functionKey(frame.model.data.functions[func]));
-    this.layOut();
-    this.owner.pick(frame);
+    if (this.pointer) this.hover(this.pointer);
   }
 
   layOut() {
@@ -77,8 +79,9 @@ export class Flame {
       });
     }
     byId("flame-rows").style.height = `${this.rows.length * FRAME_HEIGHT}px`;
-    byId("zoom-out").toggleAttribute("disabled", this.zoomed === this.root);
-    this.cursor = this.zoomed;
+    // A disabled button would lose the focus.
+    byId("zoom-out").ariaDisabled = String(this.zoomed === this.root);
+    if (!this.boxOf(this.cursor)) this.cursor = this.zoomed;
     this.tell();
     this.draw();
   }
@@ -91,14 +94,29 @@ export class Flame {
     this.draw();
   }
 
+  /** @param {PointerEvent | null} event */
+  hover(event) {
+    const frame = event && this.frameAt(event);
+    this.pointer = event;
+    if (!event || !frame) return hideTooltip();
+    this.point(frame);
+    showTooltip(event.clientX, event.clientY, this.owner.detail(frame));
+  }
+
+  /** @param {Frame} wanted */
+  boxOf(wanted) {
+    return this.rows[wanted.depth]?.find(({ frame }) => frame === wanted);
+  }
+
   tell() {
     byId("flame-status").textContent = this.owner.describe(this.cursor);
   }
 
   /** @param {MouseEvent} event */
-  frameAt({ offsetX, offsetY }) {
-    const row = this.rows[Math.floor((offsetY + this.viewport.scrollTop) / FRAME_HEIGHT)];
-    return row?.find(({ x, width }) => x <= offsetX && offsetX < x + width)?.frame;
+  frameAt({ clientX, clientY }) {
+    const { left, top } = this.canvas.getBoundingClientRect();
+    const row = this.rows[Math.floor((clientY - top + this.viewport.scrollTop) / FRAME_HEIGHT)];
+    return row?.find(({ x, width }) => x <= clientX - left && clientX - left < x + width)?.frame;
   }
 
   /** @param {KeyboardEvent} event */
@@ -112,13 +130,16 @@ export class Flame {
       ArrowRight: rows[cursor.depth][at + 1]?.frame,
     };
     const zoom = { Enter: cursor, Backspace: this.zoomed.parent, Escape: this.root }[event.key];
-    if (zoom) this.zoom(zoom);
+    if (zoom) this.owner.zoom(zoom);
     else if (event.key in moves) this.point(moves[/** @type {keyof typeof moves} */ (event.key)] ?? cursor);
     else return;
     event.preventDefault();
     const top = this.cursor.depth * FRAME_HEIGHT;
     const { scrollTop, clientHeight } = this.viewport;
     this.viewport.scrollTop = Math.min(top, Math.max(scrollTop, top + FRAME_HEIGHT - clientHeight));
+    const corner = this.canvas.getBoundingClientRect();
+    this.pointer = null;
+    showTooltip(corner.left + (this.boxOf(this.cursor)?.x ?? 0), corner.top + top - this.viewport.scrollTop + FRAME_HEIGHT / 2, this.owner.detail(this.cursor));
   }
 
   draw() {
@@ -135,7 +156,7 @@ export class Flame {
       const hue = func && this.hue(func);
       const isFound = this.matches?.[frame.func];
       if (!func || hue === null || this.matches) brush.fillStyle = isFound ? found : quiet;
-      else brush.fillStyle = `hsl(${hue} ${saturation}% ${lightness + (hashOf(func.name) % 9) - 4}%)`;
+      else brush.fillStyle = this.owner.colour(frame) ?? `hsl(${hue} ${saturation}% ${lightness + (hashOf(func.name) % 9) - 4}%)`;
       brush.globalAlpha = frame.depth < this.zoomed.depth ? 0.55 : 1;
       brush.fillRect(x, y, width > 3 ? width - 1 : width, FRAME_HEIGHT - 1);
       brush.globalAlpha = 1;

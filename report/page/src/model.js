@@ -2,7 +2,8 @@
 // profiles fast.
 
 /** @typedef {{own: Float64Array, total: Float64Array, counts: Float64Array}} Sums */
-/** @typedef {Sums & {whole: number, samples: number, squares: number, isNarrowed: boolean}} Weights By step. */
+/** @typedef {Sums & {whole: number, samples: number, squares: number}} Weights By step. */
+/** @typedef {{range: TimeRange | null, threads: Set<string>, hidesIdle: boolean}} Narrowing No threads means all. */
 
 export const NONE = -1;
 
@@ -18,7 +19,7 @@ export function threadKey({ pid, tid, name }) {
 
 /** The call tree as flat arrays, indexed by step (a node of the tree). */
 export class Model {
-  /** @param {Data} data */
+  /** @param {Tree} data */
   constructor(data) {
     const size = data.step_places.length;
     this.data = data;
@@ -56,30 +57,31 @@ export class Model {
     return isOutermost;
   }
 
-  /**
-   * @param {Series} series @param {TimeRange | null} range @param {Set<string>} threads Empty for all.
-   * @returns {Weights}
-   */
-  weigh(series, range, threads) {
+  /** @param {Data} data @param {Series} series @param {Narrowing} narrowing @returns {Weights} */
+  weigh(data, series, { range, threads, hidesIdle }) {
     const slots = series.slot_starts.length - 1;
-    const [from, to] = (range ?? [0, Infinity]).map((time) => Math.min(slots, Math.round((time / this.data.duration_s) * slots)));
-    const isWanted = this.data.threads.map((thread) => threads.size === 0 || threads.has(threadKey(thread)));
+    const [from, to] = (range ?? [0, Infinity]).map((time) => Math.min(slots, Math.round((time / data.duration_s) * slots)));
+    const isWanted = data.threads.map((thread) => threads.size === 0 || threads.has(threadKey(thread)));
     const own = new Float64Array(this.size);
     const counts = own.slice();
-    let [whole, samples, squares] = [0, 0, 0];
+    let [samples, squares] = [0, 0];
     for (let entry = series.slot_starts[from]; entry < series.slot_starts[to]; entry++) {
-      if (!isWanted[series.threads[entry]]) continue;
+      if (!isWanted[series.threads[entry]] || (hidesIdle && series.idle[entry])) continue;
       own[series.steps[entry]] += series.weights[entry];
-      whole += series.weights[entry];
       counts[series.steps[entry]] += series.counts[entry];
       samples += series.counts[entry];
       squares += series.weights[entry] ** 2 / Math.max(1, series.counts[entry]);
     }
+    return { ...this.sumUp(own), counts, samples, squares };
+  }
+
+  /** Adds each step's own weight to its callers. @param {Float64Array} own @returns {Weights} */
+  sumUp(own) {
     const total = own.slice();
     for (let step = this.size - 1; step >= 0; step--) {
       if (this.caller[step] !== NONE) total[this.caller[step]] += total[step];
     }
-    return { own, total, counts, whole, samples, squares, isNarrowed: range !== null || threads.size > 0 };
+    return { own, total, counts: new Float64Array(this.size), whole: own.reduce((sum, more) => sum + more, 0), samples: 0, squares: 0 };
   }
 
   /** @param {Weights} weights @returns {Sums} */
@@ -124,13 +126,14 @@ export class Model {
     for (let step = 0; step < this.size; step++) {
       const caller = this.caller[step];
       const own = weights.own[step];
-      if (caller === NONE || weights.total[step] === 0) continue;
+      if (weights.total[step] === 0) continue;
       if (this.func[step] === func) {
-        if (this.isOutermost[step]) add(callers, this.func[caller], weights.total[step]);
+        if (this.isOutermost[step] && caller !== NONE) add(callers, this.func[caller], weights.total[step]);
         add(places, this.data.step_places[step], own);
         add(ownPlaces, this.data.step_places[step], own);
         continue;
       }
+      if (caller === NONE) continue;
       branch[step] = this.func[caller] === func ? step : branch[caller];
       if (branch[step] === NONE || own === 0) continue;
       add(callees, this.func[branch[step]], own);

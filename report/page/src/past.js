@@ -2,7 +2,7 @@
 
 import { byId } from "./dom.js";
 import { StoreTimeline } from "./overview.js";
-import { rangeText, store, stored, storedRange } from "./state.js";
+import { onChange, rangeText, store, stored, storedRange } from "./state.js";
 
 const OVERVIEW_PAUSE_MS = 30_000;
 /** The page opens on this much of the store's end. */
@@ -44,7 +44,7 @@ export async function browse(show) {
     else show(answer);
   };
   const timeline = new StoreTimeline(await ask("overview"), load);
-  addEventListener("popstate", load);
+  onChange(load);
   setInterval(async () => {
     // Each answer costs the profiled host some CPU time, so a hidden page does not ask.
     if (document.hidden) return;

@@ -3,6 +3,21 @@
 
 /** @typedef {Record<string, string | string[] | null>} Changes */
 
+/** @type {(() => void)[]} */
+const listeners = [];
+addEventListener("popstate", () => listeners.forEach((listener) => listener()));
+
+/** @param {() => void} listener Is called after `change`, Back and Forward. */
+export function onChange(listener) {
+  listeners.push(listener);
+}
+
+/** Stores, and has the page show the new state. @param {Changes} changes @param {boolean} isStep */
+export function change(changes, isStep = true) {
+  store(changes, isStep);
+  listeners.forEach((listener) => listener());
+}
+
 /** @param {string} name */
 export function stored(name) {
   return storedAll(name)[0] ?? null;

@@ -14,10 +14,12 @@ const MAX_DIAGNOSTICS = 500;
 export function headline({ samples, overhead: { measured_pct, budget_pct }, trust, crashes }) {
   const [first] = trust;
   const taken = first?.samples ?? samples.taken;
+  // perf records neither its own cost nor the CPU time that it has missed.
+  const isKnown = measured_pct !== null;
   return tiles([
     ["Samples", count(taken), taken < FEW_SAMPLES],
-    ["Overhead", percent(measured_pct) + (budget_pct === null ? "" : ` of ${budget_pct}%`), measured_pct > (budget_pct ?? Infinity)],
-    ["Not sampled", percent(first?.unsampled_pct ?? 0), first?.unsampled_pct > NOTABLE_PCT],
+    ["Overhead", isKnown ? percent(measured_pct) + (budget_pct === null ? "" : ` of ${budget_pct}%`) : "unknown", isKnown && measured_pct > (budget_pct ?? Infinity)],
+    ["Not sampled", isKnown ? percent(first?.unsampled_pct ?? 0) : "unknown", first?.unsampled_pct > NOTABLE_PCT],
     ["Lost", count(samples.lost), samples.lost > 0],
     ["Crashes", crashes ? count(crashes.length) : "unseen", Boolean(crashes?.length)],
   ]);
@@ -33,8 +35,7 @@ export function trustCards(data) {
   const { crashes, diagnostics } = data.summary;
   const entries = diagnostics.slice(0, MAX_DIAGNOSTICS).map((diagnostic, at) => diagnosticEntry(diagnostic, data.trust.diagnostics[at]));
   return [
-    costCard(data),
-    missedCard(data),
+    ...(data.summary.overhead.measured_pct === null ? [] : [costCard(data), missedCard(data)]),
     crashes?.length ? card("Crashes", ...crashes.map(crashEntry)) : null,
     card("Diagnostics", ...entries, entries.length === 0 && el("p", { class: "hint" }, "None.")),
   ];

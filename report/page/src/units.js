@@ -7,6 +7,11 @@ export function count(value) {
   return WHOLE_NUMBERS.format(value);
 }
 
+/** @param {number} value @param {string} noun */
+export function counted(value, noun) {
+  return `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+}
+
 /** @param {number} value @param {[number, string][]} units Largest first. */
 function scaled(value, units) {
   if (value === 0) return "0";
@@ -25,7 +30,7 @@ export function bytes(value) {
   return value < 1024 ? `${count(value)} B` : scaled(value, [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [1024, "KiB"]]);
 }
 
-/** @param {Series} series @param {number} weight */
+/** @param {{unit: string}} series @param {number} weight */
 export function amount({ unit }, weight) {
   if (unit === "nanoseconds") return seconds(weight / 1e9);
   return unit === "bytes" ? bytes(weight) : count(weight);

@@ -2,6 +2,7 @@
 //! the JSON report, and the text report is printed from them.
 
 pub mod calls;
+pub mod idle;
 pub mod io;
 pub mod memory;
 pub mod microarch;
@@ -39,7 +40,7 @@ fn delay_ns(profile: &Profile) -> u64 {
     sum(&delayed, |interval| interval.length_ns)
 }
 
-fn grouped<'a, T, K: Ord>(
+pub fn grouped<'a, T, K: Ord>(
     all: impl IntoIterator<Item = &'a T>,
     key: impl Fn(&'a T) -> K,
 ) -> BTreeMap<K, Vec<&'a T>> {
@@ -48,6 +49,6 @@ fn grouped<'a, T, K: Ord>(
     groups
 }
 
-fn sum<T>(all: &[&T], field: impl Fn(&T) -> u64) -> u64 {
+pub fn sum<T>(all: &[&T], field: impl Fn(&T) -> u64) -> u64 {
     all.iter().fold(0, |sum, item| sum.saturating_add(field(item)))
 }

@@ -7,6 +7,7 @@ use safeprof_recording::{Event, Profile, Sample};
 use serde::Serialize;
 
 use super::grouped;
+use super::idle::Idleness;
 use super::ranking::{Frames, Ranking};
 use crate::{Analysis, Selection, seconds};
 
@@ -18,6 +19,9 @@ pub struct Waits<'a> {
     pub threads: Vec<Thread<'a>>,
     #[serde(flatten)]
     pub locations: WaitLocations<'a>,
+    /// The same waits in two parts: those that delay work, and the rest.
+    pub delaying: WaitLocations<'a>,
+    pub idle: WaitLocations<'a>,
 }
 
 /// Off-CPU time, split by the reason for waiting.
@@ -59,6 +63,8 @@ pub struct Function<'a> {
 #[derive(Serialize)]
 pub struct Stack<'a> {
     pub frames: Frames<'a>,
+    /// How many of them are in user space.
+    user_frames: usize,
     pub wait_s: f64,
 }
 
@@ -80,7 +86,14 @@ pub fn find<'a>(profile: &'a Profile, selection: &Selection) -> Waits<'a> {
         disk_s + lock_s + runnable_s + sleeping_s / 1e3
     };
     threads.sort_by(|a, b| key(b.split).total_cmp(&key(a.split)));
+    let idleness = Idleness::of(profile);
+    let [delaying, idle] = [false, true].map(|is_idle| {
+        let some = waits().filter(|it| idleness.is_idle(it) == is_idle).map(|it| it.sample);
+        WaitLocations::of(profile, &some.collect::<Vec<_>>())
+    });
     Waits {
+        delaying,
+        idle,
         split: Split::of(waits()),
         threads,
         locations: WaitLocations::of(profile, &selection.stacks_of(Analysis::Wait)),
@@ -109,9 +122,9 @@ impl<'a> WaitLocations<'a> {
                 .map(|it| Function { name: it.name, module: it.module, total_s: seconds(it.total) })
                 .collect(),
             stacks: stacks
-                .map(|(path, time)| Stack {
-                    frames: Frames::new(profile, path),
-                    wait_s: seconds(*time),
+                .map(|(path, time)| {
+                    let frames = Frames::new(profile, path);
+                    Stack { user_frames: frames.user, frames, wait_s: seconds(*time) }
                 })
                 .collect(),
         }

@@ -25,9 +25,11 @@ impl Basis {
     pub(super) fn default_for(sides: [(&Profile, &Selection); 2]) -> Self {
         let [old, new] = sides.map(|(profile, selection)| {
             let is_unseen = |it| matches!(it, Activity::Delayed | Activity::Paused);
-            let is_whole = profile.end.is_some_and(|end| end.exit_status == Some(0))
-                && !profile.intervals.iter().any(|interval| is_unseen(interval.activity()))
-                && selection.filter.is_none_or(|filter| filter.from.or(filter.to).is_none());
+            // perf does not record how its command has ended.
+            let is_whole =
+                profile.end.is_some_and(|end| end.exit_status == Some(0) || profile.is_from_perf())
+                    && !profile.intervals.iter().any(|interval| is_unseen(interval.activity()))
+                    && selection.filter.is_none_or(|filter| filter.from.or(filter.to).is_none());
             let command = profile.command.as_ref().filter(|_| is_whole)?;
             Some(command.split_once(' ').map_or("", |(_program, arguments)| arguments))
         });

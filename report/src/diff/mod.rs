@@ -5,6 +5,7 @@ mod gate;
 mod markdown;
 mod matching;
 mod noise;
+mod page;
 mod picture;
 mod table;
 
@@ -12,6 +13,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 
 use indexmap::IndexMap;
+use rustc_hash::FxHashMap;
 use safeprof_recording::{FunctionKind, Profile};
 use serde::Serialize;
 use serde_json::json;
@@ -46,6 +48,9 @@ pub struct Diff<'a> {
     functions: Vec<Function<'a>>,
     /// The merged call tree, in which a caller comes before its callees.
     calls: Vec<Call>,
+    /// The functions of both recordings, by their labels.
+    names: IndexMap<String, Named<'a>>,
+    test: NoiseTest,
     gate: Option<Gate>,
 }
 
@@ -71,14 +76,17 @@ struct Function<'a> {
 /// A node of the merged call tree, with the change in its total weight.
 struct Call {
     caller: Option<u32>,
-    label: String,
+    /// An index into `names`.
+    function: usize,
+    own: Sums,
     total: Change,
 }
 
-/// The name, module and kind of the function behind a label.
+/// The name, module, source file and kind of the function behind a label.
 struct Named<'a> {
     name: &'a str,
     module: Option<&'a str>,
+    file: Option<&'a str>,
     kind: FunctionKind,
 }
 
@@ -97,10 +105,14 @@ impl<'a> Diff<'a> {
         let labels = Labels::new(recordings.map(|(profile, _)| profile));
         let sides = [0, 1].map(|side| {
             let (profile, selection) = recordings[side];
+            let places = profile.stacks.iter().map(|(_, stack)| stack.location);
+            let files: FxHashMap<_, _> =
+                places.filter_map(|it| Some((it.function, it.file?))).collect();
             let number = |(id, function): (_, &safeprof_recording::Function)| {
                 let named = Named {
                     name: profile.name(id),
                     module: profile.module_name(id),
+                    file: files.get(&id).map(|&file| &*profile.strings[file]),
                     kind: function.kind,
                 };
                 names.insert_full(labels.of(profile, id), named).0
@@ -136,13 +148,26 @@ impl<'a> Diff<'a> {
         };
         let mut functions: Vec<_> = tallies.into_iter().filter_map(function).collect();
         functions.sort_by(|a, b| by_importance(&a.own, &b.own).then(a.label.cmp(&b.label)));
-        let calls = tree.steps().zip(totals).map(|(step, total)| Call {
+        let calls = tree.steps().zip(own).zip(totals).map(|((step, own), total)| Call {
             caller: step.caller,
-            label: names.get_index(step.key).map(|(label, _)| label.clone()).unwrap_or_default(),
+            function: step.key,
+            own,
             total: judge.judge(total),
         });
         let (whole, calls) = (NoiseTest::new(whole, 1).judge(whole), calls.collect());
-        Self { analysis, basis, sides, whole, functions, calls, gate: None }
+        Self { analysis, basis, sides, whole, functions, calls, names, test: judge, gate: None }
+    }
+
+    fn label_of(&self, call: &Call) -> &str {
+        self.names.get_index(call.function).map_or("", |(label, _)| label)
+    }
+
+    fn unit(&self) -> &'static str {
+        match self.basis {
+            Basis::Share => "percent",
+            _ if self.analysis.measures_time() => "seconds",
+            _ => self.analysis.describe().unit,
+        }
     }
 
     /// Returns whether there is a regression of more than `limit_pct` that is beyond noise, and adds
@@ -158,23 +183,18 @@ impl<'a> Diff<'a> {
             Format::Text => table::write(self, &mut out)?,
             Format::Markdown => markdown::write(self, &mut out)?,
             Format::Json => self.write_json(&mut out)?,
-            Format::Html => picture::write_html(self, &mut out)?,
+            Format::Html => page::write(self, &mut out)?,
             Format::Svg => picture::write_svg(self, &mut out)?,
         }
         out.flush()
     }
 
     fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
-        let unit = match self.basis {
-            Basis::Share => "percent",
-            _ if self.analysis.measures_time() => "seconds",
-            _ => self.analysis.describe().unit,
-        };
         let report = json!({
             "schema": SCHEMA,
             "analysis": self.analysis.name(),
             "basis": self.basis,
-            "unit": unit,
+            "unit": self.unit(),
             "old": self.sides[0],
             "new": self.sides[1],
             "whole": self.whole,

@@ -16,7 +16,7 @@ const FALSE_ALARMS: f64 = 0.05;
 #[derive(Clone, Copy, Default)]
 pub struct Sums {
     pub weights: [f64; 2],
-    squares: [f64; 2],
+    pub squares: [f64; 2],
 }
 
 impl Sums {
@@ -63,6 +63,7 @@ pub struct Change {
 }
 
 /// A significance test, with its threshold in standard errors.
+#[derive(Serialize)]
 pub struct NoiseTest {
     sigmas: f64,
     /// Each recording's typical sample weight, for functions that have no samples in it.

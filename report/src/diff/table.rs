@@ -90,8 +90,12 @@ impl Diff<'_> {
     }
 
     fn verdict(&self, change: &Change) -> &'static str {
+        self.word_for(change.verdict)
+    }
+
+    pub(super) fn word_for(&self, verdict: Verdict) -> &'static str {
         // A smaller share may be of a larger whole.
-        match (change.verdict, self.analysis.measures_time() && self.basis != Basis::Share) {
+        match (verdict, self.analysis.measures_time() && self.basis != Basis::Share) {
             (Verdict::Noise, _) => "within noise",
             (Verdict::Slower, true) => "slower",
             (Verdict::Faster, true) => "faster",

@@ -14,6 +14,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 pub use self::overview::Overview;
+pub(crate) use self::stacks::kind_of;
+use crate::annotate::Annotation;
 use crate::collection::CollectionStats;
 use crate::layout::fit;
 use crate::markup::escape;
@@ -24,24 +26,31 @@ const STYLE: &str = include_str!("../../page/src/page.css");
 const BODY: &str = include_str!("../../page/src/page.html");
 /// The page's scripts. They are concatenated into one module, so each must follow those that it
 /// imports.
-const MODULES: [&str; 18] = [
+const MODULES: &[&str] = &[
     include_str!("../../page/src/dom.js"),
     include_str!("../../page/src/units.js"),
     include_str!("../../page/src/state.js"),
+    include_str!("../../page/src/pattern.js"),
     include_str!("../../page/src/drag.js"),
     include_str!("../../page/src/model.js"),
     include_str!("../../page/src/trees.js"),
     include_str!("../../page/src/table.js"),
     include_str!("../../page/src/chart.js"),
+    include_str!("../../page/src/tooltip.js"),
     include_str!("../../page/src/flame.js"),
     include_str!("../../page/src/timeline.js"),
+    include_str!("../../page/src/change.js"),
+    include_str!("../../page/src/listing.js"),
     include_str!("../../page/src/functions.js"),
-    include_str!("../../page/src/findings.js"),
+    include_str!("../../page/src/analyses.js"),
     include_str!("../../page/src/trust.js"),
+    include_str!("../../page/src/filters.js"),
     include_str!("../../page/src/explorer.js"),
     include_str!("../../page/src/live.js"),
     include_str!("../../page/src/overview.js"),
     include_str!("../../page/src/past.js"),
+    include_str!("../../page/src/report.js"),
+    include_str!("../../page/src/comparison.js"),
     include_str!("../../page/src/main.js"),
 ];
 
@@ -51,16 +60,18 @@ struct Data<'a> {
     summary: Value,
     duration_s: f64,
     trust: trust::Trust,
+    annotations: Value,
     #[serde(flatten)]
     stacks: stacks::Stacks<'a>,
 }
 
-pub(crate) fn write(
+pub fn write(
     profile: &Profile,
     selection: &Selection,
+    annotations: &[Annotation],
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    page(collection::target(profile), Some(&data(profile, selection)?), out)
+    page(collection::target(profile), Some(&data(profile, selection, annotations)?), out)
 }
 
 /// The page without embedded data, for `safeprof view`. It asks its server for [`data`], and for a
@@ -72,21 +83,35 @@ pub fn live_page(is_for_store: bool) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The page's data as JSON. Every `<` is escaped, since it could end the enclosing `<script>`.
-pub fn data(profile: &Profile, selection: &Selection) -> io::Result<String> {
+/// The page's data as JSON.
+pub fn data(
+    profile: &Profile,
+    selection: &Selection,
+    annotations: &[Annotation],
+) -> io::Result<String> {
     let (span, collection) = (Span::of(profile), CollectionStats::new(profile));
-    let mut summary = serde_json::to_value(json::summary(profile, selection, &collection))?;
-    make_printable(&mut summary);
     let data = Data {
-        summary,
+        summary: printable_value(json::summary(profile, selection, &collection))?,
+        annotations: printable_value(annotations)?,
         duration_s: span.length_ns as f64 / 1e9,
         trust: trust::Trust::new(profile, span),
         stacks: stacks::Stacks::new(profile, selection, span, &collection)?,
     };
-    Ok(serde_json::to_string(&data)?.replace('<', r"\u003c"))
+    embeddable(&data)
 }
 
-fn page(title: &str, data: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
+/// JSON in which every `<` is escaped, since it could end the enclosing `<script>`.
+pub(crate) fn embeddable(data: &impl Serialize) -> io::Result<String> {
+    Ok(serde_json::to_string(data)?.replace('<', r"\u003c"))
+}
+
+fn printable_value(data: impl Serialize) -> io::Result<Value> {
+    let mut value = serde_json::to_value(data)?;
+    make_printable(&mut value);
+    Ok(value)
+}
+
+pub(crate) fn page(title: &str, data: Option<&str>, out: &mut dyn Write) -> io::Result<()> {
     let lines = MODULES.iter().flat_map(|module| module.split_inclusive('\n'));
     let script: String = lines.filter(|line| !line.starts_with("import ")).collect();
     let connect = if data.is_some() { "'none'" } else { "'self'" };
@@ -100,7 +125,7 @@ fn page(title: &str, data: Option<&str>, out: &mut dyn Write) -> io::Result<()> 
 
 /// Writes the page's head. Its content security policy keeps the browser from running or loading
 /// anything, even if a name should get through as markup.
-pub(crate) fn head(title: &str, allowed: &str, out: &mut dyn Write) -> io::Result<()> {
+fn head(title: &str, allowed: &str, out: &mut dyn Write) -> io::Result<()> {
     writeln!(
         out,
         r#"<!doctype html>

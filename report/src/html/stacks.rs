@@ -10,6 +10,7 @@ use safeprof_protocol::printable;
 use safeprof_recording::{self as recording, FunctionKind, Id, Location, Profile, Sample};
 use serde::Serialize;
 
+use crate::analyses::idle::Idleness;
 use crate::call_tree::CallTree;
 use crate::collection::CollectionStats;
 use crate::margins::{self, Margin};
@@ -71,6 +72,8 @@ struct Series {
     steps: Vec<u32>,
     weights: Vec<u64>,
     counts: Vec<usize>,
+    /// 1 for an idle wait. Empty for the other analyses.
+    idle: Vec<u8>,
 }
 
 /// The key of a call tree node: a process name, or a source location.
@@ -103,7 +106,8 @@ impl<'a> Stacks<'a> {
                 |it: &Sample| number(Place::Process(profile.threads[it.thread].process_name));
             let ends =
                 tree.add_under_roots(profile, &samples, process, |it| number(Place::Code(it)))?;
-            series.push(Series::new(analysis, &samples, &ends, span));
+            let idle = idle_flags(profile, selection, analysis);
+            series.push(Series::new(analysis, &samples, (&ends, &idle), span));
         }
 
         let (mut functions, mut files) = (IndexSet::new(), IndexSet::new());
@@ -145,13 +149,7 @@ impl<'a> Function<'a> {
         let (name, module, kind) = match named {
             Named::Process(name) => (&*profile.strings[name], None, "process"),
             Named::Code(id) => {
-                let kind = match profile.functions[id].kind {
-                    FunctionKind::Kernel => "kernel",
-                    FunctionKind::Marker => "marker",
-                    FunctionKind::State => "state",
-                    FunctionKind::User => "user",
-                };
-                (profile.label(id), profile.module_name(id), kind)
+                (profile.label(id), profile.module_name(id), kind_of(profile.functions[id].kind))
             }
         };
         let margin = if let Named::Code(id) = named { margins.get(&id) } else { None };
@@ -165,16 +163,37 @@ impl<'a> Function<'a> {
     }
 }
 
+pub fn kind_of(kind: FunctionKind) -> &'static str {
+    match kind {
+        FunctionKind::Kernel => "kernel",
+        FunctionKind::Marker => "marker",
+        FunctionKind::State => "state",
+        FunctionKind::User => "user",
+    }
+}
+
+/// For each sample of the analysis, whether it is the wait of a thread that has nothing to do.
+fn idle_flags(profile: &Profile, selection: &Selection, analysis: Analysis) -> Vec<bool> {
+    let idleness = (analysis == Analysis::Wait).then(|| Idleness::of(profile));
+    let waits = selection.events.iter().filter(|it| it.measure.state().is_some());
+    idleness.map(|idleness| waits.map(|it| idleness.is_idle(it)).collect()).unwrap_or_default()
+}
+
 impl Series {
-    fn new(analysis: Analysis, samples: &[Sample], ends: &[u32], span: Span) -> Self {
+    fn new(
+        analysis: Analysis,
+        samples: &[Sample],
+        (ends, idle): (&[u32], &[bool]),
+        span: Span,
+    ) -> Self {
         let lasts = matches!(analysis, Analysis::Wait | Analysis::Io);
         let waiting = samples.iter().filter(|_| lasts).map(|it| it.weight / span.length_ns as f64);
         let entries = samples.len() + (waiting.sum::<f64>().min(1e9) as usize) * MAX_SLOTS;
         let slots = MAX_SLOTS * SAMPLES_AT_MAX_SLOTS / entries.max(1);
         let mut slots = vec![Vec::new(); slots.clamp(MIN_SLOTS, MAX_SLOTS)];
         let mut spare_entries = MAX_SPREAD_ENTRIES;
-        for (sample, &end) in samples.iter().zip(ends) {
-            let key = (sample.thread.index() as u32, end);
+        for (at, (sample, &end)) in samples.iter().zip(ends).enumerate() {
+            let key = (sample.thread.index() as u32, end, idle.get(at) == Some(&true));
             let last = span.slot(sample.time_ns, slots.len());
             let slot_ns = span.length_ns as f64 / slots.len() as f64;
             // A wait is spread back from its end over the slots in which it lasted.
@@ -201,7 +220,8 @@ impl Series {
         for mut slot in slots {
             slot.sort_unstable_by_key(|&(key, ..)| key);
             for equal in slot.chunk_by(|a, b| a.0 == b.0) {
-                let ((thread, step), ..) = equal[0];
+                let ((thread, step, is_idle), ..) = equal[0];
+                series.idle.extend((!idle.is_empty()).then_some(u8::from(is_idle)));
                 series.threads.push(thread);
                 series.steps.push(step);
                 series.weights.push(equal.iter().map(|it| it.1).sum::<f64>().round() as u64);

@@ -32,6 +32,7 @@ pub const SETTINGS: &[&str] = &[
     "aarch64",
     "cpu-clock",
     "cycles",
+    "perf",
     "task",
     "cgroup",
     "system",

@@ -15,7 +15,7 @@ use safeprof_protocol::Code;
 use safeprof_recording::Labels;
 use safeprof_recording::records::{
     Batch, Chunk, Count, Crash, Diagnostic, Disk, Latencies, Module, Probe, Readings, Resident,
-    Source, Start, Traffic,
+    Source, Start, Throttling, Traffic,
 };
 
 use self::allowlist::{PMUS, SETTINGS, SEVERITIES, SIGNALS, SYSTEM_DIRECTORIES, SYSTEM_MODULES};
@@ -91,6 +91,7 @@ impl<'a> Redactor<'a> {
             page_bytes: it.page_bytes,
             unix_time_ns: it.unix_time_ns,
             labels: self.labels(&it.labels),
+            ns_per_period: it.ns_per_period,
         }
     }
 
@@ -156,11 +157,11 @@ impl<'a> Redactor<'a> {
         }
     }
 
-    /// The build id is replaced too, since it would identify the program.
-    fn module(&self, Module { path, build_id }: Module) -> Module {
+    /// The build id is replaced and the time dropped, since either would identify the program.
+    fn module(&self, Module { path, build_id, modified_ns: _ }: Module) -> Module {
         let is_kept = build_id.is_empty() || is_system_library(&path);
         let build_id = if is_kept { build_id } else { self.pseudonyms.bytes(&build_id) };
-        Module { path: self.pseudonyms.path(&path), build_id }
+        Module { path: self.pseudonyms.path(&path), build_id, modified_ns: 0 }
     }
 
     fn readings(&self, it: Readings) -> Readings {
@@ -215,7 +216,16 @@ impl<'a> Redactor<'a> {
             address: it.address,
             is_late: it.is_late,
         };
+        let throttling = |it: Throttling| Throttling {
+            time_ns: it.time_ns,
+            cgroup: name(&it.cgroup),
+            limit_millicpus: it.limit_millicpus,
+            periods: it.periods,
+            throttled_periods: it.throttled_periods,
+            throttled_ns: it.throttled_ns,
+        };
         Readings {
+            throttling: it.throttling.into_iter().map(throttling).collect(),
             residents: it.residents.into_iter().map(resident).collect(),
             traffic: it.traffic.into_iter().map(traffic).collect(),
             disks: it.disks.into_iter().map(disk).collect(),

@@ -12,7 +12,7 @@ use safeprof_recording::Profile;
 
 use crate::call_tree::{StackWeights, WeightedTree};
 use crate::collection::CollectionStats;
-use crate::{Analysis, Selection, functions, margins, processes};
+use crate::{Analysis, Selection, findings, functions, margins, processes};
 
 const INLINED: &str = " (inlined)";
 
@@ -20,6 +20,7 @@ pub fn write(profile: &Profile, selection: &Selection, out: &mut dyn Write) -> i
     let collection = CollectionStats::new(profile);
     overview::subject(profile, &collection, out)?;
     overview::filter(selection, &collection, out)?;
+    overview::findings(&findings::of(profile, selection, &collection), out)?;
     crashes::write(profile, out)?;
     if !selection.samples.is_empty() && selection.shows(profile, Analysis::Cpu) {
         let unsampled = selection.unsampled_ns(&collection);

@@ -6,9 +6,10 @@ use std::io::{self, Write};
 use safeprof_policy::controller::is_within_allowance;
 use safeprof_protocol::printable;
 use safeprof_recording::Profile;
-use safeprof_recording::records::Diagnostic;
+use safeprof_recording::records::{Diagnostic, Start};
 
 use crate::collection::{self, CollectionStats};
+use crate::findings::Finding;
 use crate::layout::{COLUMNS, count, duration, field, fit, number, paragraph, seconds};
 use crate::recorded_in;
 use crate::trust::{self, Trust};
@@ -61,6 +62,7 @@ fn describe_method(method: &str) -> String {
         "task" => "task: events on each of the target's threads".into(),
         "cpu" => "cpu: a clock on each CPU, filtered for the target".into(),
         "cgroup" => "cgroup: events on each CPU, for the whole cgroup or system".into(),
+        Start::PERF => "perf: converted from perf.data".into(),
         other => other.into(),
     }
 }
@@ -76,12 +78,24 @@ pub fn filter(
     field("narrowed to", &format!("{samples} {filter}, {share:.1}% of the time"), out)
 }
 
+pub fn findings(findings: &[Finding], out: &mut dyn Write) -> io::Result<()> {
+    if !findings.is_empty() {
+        writeln!(out, "\nFindings")?;
+    }
+    for Finding { text, command, .. } in findings {
+        paragraph("•", 4, text, out)?;
+        // A command is there to be copied, so it is not wrapped.
+        writeln!(out, "      {}", printable(command))?;
+    }
+    Ok(())
+}
+
 pub fn cost(
     profile: &Profile,
     collection: &CollectionStats,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    if profile.intervals.is_empty() {
+    if profile.intervals.is_empty() || profile.is_from_perf() {
         return Ok(());
     }
     writeln!(out, "\nWhat it cost")?;
@@ -133,6 +147,10 @@ pub fn missed(
             shares.map(|it| format!("{:.1}% of {}", share(it), it.analysis)).collect();
         if shares.is_empty() { "none".into() } else { shares.join(", ") }
     };
+    if profile.is_from_perf() {
+        field("cut stacks", &list(|it| it.cut_pct), out)?;
+        return field("unknown", "the CPU time without samples, perf's overhead, and crashes", out);
+    }
     field("not sampled", &list(|it| it.unsampled_pct), out)?;
     field("cut stacks", &list(|it| it.cut_pct), out)?;
     if let Some(end) = profile.end.filter(|end| end.interpreted_samples > 0) {

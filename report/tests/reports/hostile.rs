@@ -42,7 +42,7 @@ prop_compose! {
         let [generation, first_string, first_module, first_frame, first_stack, first_thread] = firsts;
         let (stack_caller_distances, stack_frames) = stacks.into_iter().unzip();
         let (sample_time_steps_us, sample_threads, sample_stacks) = columns;
-        let module = |path| Module { path, build_id: Vec::new() };
+        let module = |path| Module { path, build_id: Vec::new(), modified_ns: 0 };
         let qualifier = |signature: u32, file| (signature > 1).then_some(Qualifier { signature, file, is_clone: signature == 2 });
         let frame = |(kind, module, address, name, function_offset)| {
             Frame { kind, module, address, name, function_offset, qualifier: qualifier(module, name) }
@@ -101,6 +101,9 @@ prop_compose! {
             latencies: vec![Latencies { time_ns, device, buckets: vec![id; 40] }],
             counts: vec![Count { pmu: name(), counter: counter.into(), probe: id, value: a, running_ns: b, cpu_ns: c }],
             probes: vec![Probe { id, module: name(), function: name(), address: d, is_late: flag }],
+            throttling: vec![Throttling {
+                time_ns, cgroup: name(), limit_millicpus: id, periods: a, throttled_periods: b, throttled_ns: c,
+            }],
         }
     }
 }
@@ -169,7 +172,7 @@ proptest! {
         let (before, after) = (Selection::all(&old), Selection::all(&new));
         render(&old, &before, Format::Pprof, &mut std::io::sink()).unwrap();
         let mut outputs = [Format::Svg, Format::Firefox].map(|format| report(&old, format)).to_vec();
-        outputs.push(safeprof_report::html::data(&old, &before).unwrap());
+        outputs.push(safeprof_report::html::data(&old, &before, &[]).unwrap());
         prop_assert!(!outputs[2].contains('<'));
         let mut comparison = Diff::new([(&old, &before), (&new, &after)], Analysis::Cpu, None);
         comparison.fails_above(10.0);

@@ -52,7 +52,11 @@ impl Recorder {
             first_frame: 1,
             first_stack: 1,
             first_thread: 1,
-            modules: vec![Module { path: "/opt/app".to_owned(), build_id: Vec::new() }],
+            modules: vec![Module {
+                path: "/opt/app".to_owned(),
+                build_id: Vec::new(),
+                modified_ns: 0,
+            }],
             ..Batch::default()
         };
         let chunk = Chunk { start: Some(start), end: Some(end), ..Chunk::default() };

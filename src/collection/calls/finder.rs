@@ -14,7 +14,7 @@ use safeprof_recording::records::Probe;
 
 use super::Pattern;
 use crate::broker::{Member, Roots, mapped, open_program};
-use crate::symbol_reader::SymbolReader;
+use crate::symbols::SymbolReader;
 use crate::target::Target;
 
 const MAX_FILES: usize = 4096;
@@ -98,7 +98,7 @@ impl Finder {
                 false if index == 0 => String::new(),
                 false => continue,
             };
-            let asked = self.reader.ask(&Question::Find { pattern }, Some(&file));
+            let asked = self.reader.ask(&Question::Find { pattern }, &[&file]);
             for _ in asked.iter().flat_map(|()| 0..MAX_REPLIES) {
                 match self.reader.reply() {
                     Ok(Reply::Function { name: function, address, offset }) => {

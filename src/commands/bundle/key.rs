@@ -3,9 +3,8 @@
 use std::fs::{DirBuilder, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
 
-use crate::host::{accounts, invoker};
+use crate::host::invoker;
 
 pub type Key = [u8; 32];
 
@@ -16,8 +15,8 @@ pub fn random() -> io::Result<Key> {
 
 /// Returns the user's stored key, which is created on first use, so that bundles can be compared.
 pub fn kept() -> io::Result<Key> {
-    let directory =
-        state_directory().ok_or_else(|| io::Error::other("there is no home directory"))?;
+    let directory = invoker::directory("XDG_STATE_HOME", ".local/state");
+    let directory = directory.ok_or_else(|| io::Error::other("there is no home directory"))?;
     let path = directory.join("safeprof/bundle-key");
     invoker::with_their_rights(|| {
         DirBuilder::new().recursive(true).mode(0o700).create(directory.join("safeprof"))?;
@@ -41,15 +40,4 @@ pub fn kept() -> io::Result<Key> {
         let mut key = Key::default();
         std::os::unix::fs::FileExt::read_exact_at(&file, &mut key, 0).map(|()| key)
     })
-}
-
-/// Under sudo the environment is root's, so the invoking user's home is looked up instead.
-fn state_directory() -> Option<PathBuf> {
-    let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|it| it.is_absolute());
-    let of_account = || accounts::find(&invoker::uid().to_string()).ok().map(|user| user.dir);
-    match invoker::ids() {
-        Some(_) => Some(of_account()?.join(".local/state")),
-        None => variable("XDG_STATE_HOME")
-            .or_else(|| Some(variable("HOME").or_else(of_account)?.join(".local/state"))),
-    }
 }

@@ -20,8 +20,9 @@ use crate::console::{self, Progress};
 use crate::diagnostics::{as_record, system_call_failed};
 use crate::output::{Kind, Output, check_extension};
 use crate::recordings::archive::{self, Member};
-use crate::recordings::{Input, drop_capabilities};
+use crate::recordings::{Input, prepare};
 use crate::store::Query;
+use crate::symbols::Symbols;
 
 const WHAT_IS_REPLACED: &str = "\
 Functions, paths, arguments, processes, threads, labels and disks have pseudonyms, and diagnostics have only
@@ -32,16 +33,16 @@ the kernel's version, and the names in the system's C library.
 pub fn run(options: &cli::Bundle) -> Result<(), Diagnostic> {
     // The recording is optional, since the bug may be that none was written.
     let default = Some(Path::new(cli::DEFAULT_RECORDING)).filter(|path| path.exists());
-    let input = options.file.as_deref().or(default).map(Input::open).transpose()?;
+    let mut input = options.file.as_deref().or(default).map(Input::open).transpose()?;
     check_extension(&options.output, Kind::Bundle)?;
     let output = Output::open(Some(&options.output), Kind::Bundle, &input)?;
     output.refuse_terminal()?;
     let diagnosis = doctor::examine();
     let pseudonyms = Pseudonyms::new(&key()?);
     let range_ns = options.period.range_ns()?;
-    drop_capabilities(&input)?;
+    let progress =
+        prepare(input.as_mut_slice(), &mut Symbols::start(&cli::Symbols::default(), false)?)?;
 
-    let progress = Progress::start();
     let mut members = match &input {
         Some(input) => redact(input, (range_ns, &options.labels), &pseudonyms, &progress)?.into(),
         None => Vec::new(),
@@ -96,6 +97,7 @@ fn redact(
     } else {
         merge_wanted(input, Query::of(range_ns), conditions, progress, &mut add)?
     };
+    let flaws = [input.flaws.clone(), flaws].concat();
     // Damaged bytes cannot be redacted, so the bundle only gets a diagnostic on them.
     if !flaws.is_empty() {
         add(Chunk { diagnostics: flaws.iter().map(as_record).collect(), ..Chunk::default() })

@@ -20,7 +20,8 @@ pub fn run(options: &cli::Collect) -> Result<Exit, Diagnostic> {
     Kernel::running().check_age()?;
     check_extension(&options.output, Kind::Recording)?;
     let config = options.config();
-    let launcher = Launcher::start(config.command(), options.user.as_deref(), config.own_cpus())?;
+    let launcher =
+        Launcher::start(config.command(), options.sampling.user.as_deref(), config.own_cpus())?;
     let status_line = Arc::clone(&launcher.status_line);
     collection::run(&config, Some(launcher), &mut |event: Event| match event {
         Event::Diagnostic(diagnostic) => console::diagnose(diagnostic),

@@ -6,12 +6,11 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use safeprof_protocol::Diagnostic;
-use safeprof_report::{Filter, Selection, html};
+use safeprof_report::Filter;
 
-use crate::cli;
+use super::pages::Pages;
 use crate::console::{self, Progress};
-use crate::diagnostics::{as_record, system_call_failed};
-use crate::recordings::{Contents, Input, filters};
+use crate::recordings::Input;
 use crate::store::Query;
 
 /// After a read, the next waits this many times as long, since this may be a production host.
@@ -27,9 +26,10 @@ pub struct Snapshot {
 
 /// A recording that is being viewed, with its latest snapshot.
 pub struct Follower {
-    input: Input,
+    pages: Pages,
     filter: Filter,
-    options: cli::View,
+    /// As of the snapshot.
+    pub is_being_written: bool,
     snapshot: Arc<Snapshot>,
     /// The version at the last attempt, so that a file that cannot be read is reported once.
     version_tried: String,
@@ -37,11 +37,17 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn start(input: Input, filter: Filter, options: cli::View) -> Result<Self, Diagnostic> {
+    pub fn start(pages: Pages, filter: Filter, progress: &Progress) -> Result<Self, Diagnostic> {
         let (snapshot, version_tried) = Default::default();
-        let next_read = Instant::now();
-        let mut follower = Self { input, filter, options, snapshot, version_tried, next_read };
-        follower.catch_up(&Progress::start())?;
+        let mut follower = Self {
+            pages,
+            filter,
+            snapshot,
+            version_tried,
+            next_read: Instant::now(),
+            is_being_written: true,
+        };
+        follower.look(progress)?;
         Ok(follower)
     }
 
@@ -49,18 +55,25 @@ impl Follower {
     pub fn latest(&mut self) -> Arc<Snapshot> {
         if Instant::now() >= self.next_read {
             // Without its capabilities, root may not be able to open the file again.
-            let is_filled = self.input.path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
-            if let Some(Ok(input)) = is_filled.then(|| Input::open(&self.input.path)) {
-                self.input = input;
+            let Input { path, is_converted, .. } = &self.pages.input;
+            let is_filled = path.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+            if let Some(Ok(input)) = (is_filled && !is_converted).then(|| Input::open(path)) {
+                self.pages.input = input;
             }
-            let _ = self.catch_up(&Progress::hidden()).inspect_err(console::diagnose);
+            let _ = self.look(&Progress::hidden()).inspect_err(console::diagnose);
         }
         Arc::clone(&self.snapshot)
     }
 
+    /// The lock is tried first, so that a collection which ends in between is not taken for dead.
+    fn look(&mut self, progress: &Progress) -> Result<(), Diagnostic> {
+        self.is_being_written = self.pages.input.is_being_written();
+        self.catch_up(progress)
+    }
+
     fn catch_up(&mut self, progress: &Progress) -> Result<(), Diagnostic> {
-        let file =
-            self.input.file.metadata().map_err(|error| self.input.unreadable(error.into()))?;
+        let input = &self.pages.input;
+        let file = input.file.metadata().map_err(|error| input.unreadable(error.into()))?;
         let version =
             format!("\"{}-{}-{}.{}\"", file.ino(), file.len(), file.mtime(), file.mtime_nsec());
         if version == self.version_tried {
@@ -76,31 +89,7 @@ impl Follower {
 
     fn read(&mut self, progress: &Progress) -> Result<String, Diagnostic> {
         // A pipe cannot be rewound, and is read once.
-        let _ = self.input.file.rewind();
-        let query = Query::of(self.options.period.range_ns()?);
-        let contents = self.input.read(query, progress, None)?;
-        progress.stage("Preparing the page");
-        page_data(contents, &self.filter, &self.options)
+        let _ = self.pages.input.file.rewind();
+        self.pages.data(Query::of(self.pages.options.period.range_ns()?), &self.filter, progress)
     }
-}
-
-pub fn page_data(
-    contents: Contents,
-    filter: &Filter,
-    options: &cli::View,
-) -> Result<String, Diagnostic> {
-    let Contents { mut profile, mut flaws } = contents;
-    if options.show_arguments {
-        profile.show_arguments();
-    }
-    flaws.extend(safeprof_report::stripped_files(&profile));
-    profile.diagnostics.extend(flaws.iter().map(as_record));
-    filter.narrow_readings(&mut profile);
-    let mut selection = Selection::narrowed(&profile, filter);
-    // While the recording grows, samples that match the filters may still come.
-    if profile.complete {
-        filters::check_matched(&profile, &selection, filter)?;
-    }
-    selection.analysis = filters::analysis(&options.filters, &profile)?;
-    html::data(&profile, &selection).map_err(|error| system_call_failed("make the page", error))
 }

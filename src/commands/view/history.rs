@@ -7,11 +7,10 @@ use safeprof_report::diff::{Diff, Format};
 use safeprof_report::html::Overview;
 use safeprof_report::{Filter, Selection};
 
-use super::follower::page_data;
-use crate::cli;
+use super::pages::Pages;
 use crate::console::Progress;
 use crate::diagnostics::system_call_failed;
-use crate::recordings::{Input, filters};
+use crate::recordings::filters;
 use crate::store::{Query, Summaries};
 
 /// A page stays quick with about this much. Of a longer range, only some segments are read.
@@ -19,9 +18,8 @@ const MAX_BYTES: u64 = 16 << 20;
 
 /// A store that is being viewed.
 pub struct History {
-    input: Input,
+    pages: Pages,
     filter: Filter,
-    options: cli::View,
     summaries: Summaries,
 }
 
@@ -53,16 +51,16 @@ impl Question {
 
 impl History {
     /// Fails if the store has nothing in the range of `--since` and `--until`.
-    pub fn start(input: Input, filter: Filter, options: cli::View) -> Result<Self, Diagnostic> {
-        if let Some(range_ns) = options.period.range_ns()? {
-            input.read(Query { range_ns, max_bytes: 1 }, &Progress::hidden(), None)?;
+    pub fn start(pages: Pages, filter: Filter) -> Result<Self, Diagnostic> {
+        if let Some(range_ns) = pages.options.period.range_ns()? {
+            pages.input.read(Query { range_ns, max_bytes: 1 }, &Progress::hidden(), None)?;
         }
-        Ok(Self { input, filter, options, summaries: Summaries::default() })
+        Ok(Self { pages, filter, summaries: Summaries::default() })
     }
 
     /// The part of the page's URL that selects the range of `--since` and `--until`.
     pub fn fragment(&self) -> String {
-        let Ok(Some(Range { start, end })) = self.options.period.range_ns() else {
+        let Ok(Some(Range { start, end })) = self.pages.options.period.range_ns() else {
             return String::new();
         };
         let end = end.min(crate::host::clock::unix_now_ns());
@@ -70,25 +68,25 @@ impl History {
     }
 
     pub fn overview(&mut self) -> Result<String, Diagnostic> {
-        let summaries = self.input.store.as_ref().map(|store| self.summaries.refresh(store));
+        let summaries = self.pages.input.store.as_ref().map(|store| self.summaries.refresh(store));
         let summaries =
-            summaries.transpose().map_err(|error| self.input.unreadable(error.into()))?;
+            summaries.transpose().map_err(|error| self.pages.input.unreadable(error.into()))?;
         let overview = Overview::new(&summaries.unwrap_or_default(), &self.filter.labels);
         serde_json::to_string(&overview).map_err(|error| system_call_failed("make the page", error))
     }
 
-    pub fn data(&self, question: &Question) -> Result<String, Diagnostic> {
-        let read = self.input.read(query(&question.range_ns), &Progress::hidden(), None)?;
-        page_data(read, &self.filter_for(question)?, &self.options)
+    pub fn data(&mut self, question: &Question) -> Result<String, Diagnostic> {
+        let filter = self.filter_for(question)?;
+        self.pages.data(query(&question.range_ns), &filter, &Progress::hidden())
     }
 
     /// A page that compares the range `old` with `range`.
-    pub fn comparison(&self, question: &Question) -> Result<Vec<u8>, Diagnostic> {
-        let read = |range_ns| self.input.read(query(range_ns), &Progress::hidden(), None);
+    pub fn comparison(&mut self, question: &Question) -> Result<Vec<u8>, Diagnostic> {
+        let mut read = |range_ns| self.pages.read(query(range_ns), &Progress::hidden());
         let (old, new) = (read(&question.old_ns)?.profile, read(&question.range_ns)?.profile);
         let filter = self.filter_for(question)?;
         let [before, after] = [&old, &new].map(|profile| Selection::narrowed(profile, &filter));
-        let analysis = filters::analysis(&self.options.filters, &old)?;
+        let analysis = filters::analysis(&self.pages.options.filters, &old)?;
         let analysis = analysis.unwrap_or_else(|| before.first_analysis(&old));
         let mut page = Vec::new();
         let diff = Diff::new([(&old, &before), (&new, &after)], analysis, None);

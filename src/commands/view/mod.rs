@@ -3,6 +3,7 @@
 
 mod follower;
 mod history;
+mod pages;
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,9 +18,11 @@ use safeprof_protocol::{Code, Diagnostic};
 
 use self::follower::Follower;
 use self::history::{History, Question};
+use self::pages::Pages;
 use crate::diagnostics::system_call_failed;
 use crate::host::{accounts, invoker};
-use crate::recordings::{Input, drop_capabilities, filters};
+use crate::recordings::{Input, filters, prepare};
+use crate::symbols::Symbols;
 use crate::{cli, console, shell};
 
 /// Further connections wait in the listen backlog.
@@ -54,16 +57,18 @@ enum Subject {
 
 pub fn run(options: cli::View) -> Result<(), Diagnostic> {
     let (filter, port) = (filters::filter(&options.filters)?, options.port.unwrap_or(0));
-    let input = Input::open(&options.file)?;
-    drop_capabilities([&input])?;
+    let mut input = Input::open(&options.file)?;
+    let mut symbols = Symbols::start(&options.symbols, options.listings.are_wanted())?;
+    let progress = prepare(std::slice::from_mut(&mut input), &mut symbols)?;
     let token = token().map_err(|error| system_call_failed("make a token", error))?;
     let page = safeprof_report::html::live_page(input.store.is_some())
         .map_err(|error| system_call_failed("make the page", error))?;
-    let (fragment, subject) = if input.store.is_some() {
-        let history = History::start(input, filter, options)?;
+    let pages = Pages { input, options, symbols };
+    let (fragment, subject) = if pages.input.store.is_some() {
+        let history = History::start(pages, filter)?;
         (history.fragment(), Subject::Store(history))
     } else {
-        (String::new(), Subject::Recording(Follower::start(input, filter, options)?))
+        (String::new(), Subject::Recording(Follower::start(pages, filter, &progress)?))
     };
     let site = Site { token: token.clone(), page, subject: subject.into() };
 
@@ -130,7 +135,9 @@ impl Subject {
         let (kind, outcome) = match (self, wanted) {
             (Self::Recording(follower), "data") => {
                 let snapshot = follower.latest();
-                let response = response.header(ETAG, &snapshot.version);
+                let response = response
+                    .header(ETAG, &snapshot.version)
+                    .header("being-written", follower.is_being_written.to_string());
                 return match request.headers().get(IF_NONE_MATCH) {
                     Some(known) if *known == snapshot.version => {
                         response.status(StatusCode::NOT_MODIFIED).body(Body::empty())

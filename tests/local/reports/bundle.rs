@@ -16,13 +16,14 @@ fn full_of_secrets() -> Recorder {
     let mut recorder = example();
     recorder.batch.strings.iter_mut().for_each(|text| text.insert_str(0, SECRET));
     recorder.batch.modules = ["/home/hush/bin/hush", "/usr/lib/hush/hush.so"]
-        .map(|path| Module { path: path.into(), build_id: secret().into() })
+        .map(|path| Module { path: path.into(), build_id: secret().into(), modified_ns: 0 })
         .into();
     *recorder.analyses(&["cpu", "wait", "io", "memory", "microarch", "calls", SECRET]) = Readings {
         residents: vec![Resident { name: secret(), bytes: 1, ..Resident::default() }],
         traffic: vec![Traffic { name: secret(), is_target: true, ..Traffic::default() }],
         disks: vec![Disk { name: secret(), ..Disk::default() }],
         latencies: Vec::new(),
+        throttling: vec![Throttling { cgroup: secret(), ..Throttling::default() }],
         counts: vec![
             Count { pmu: secret(), counter: secret(), ..Count::default() },
             Count { probe: 1, value: 1000, ..Count::default() },
@@ -130,10 +131,11 @@ fn report_opens_a_bundle_and_finds_the_same_profile_under_stable_names() {
 
     let mut other = Recorder::new();
     other.second(Activity::Sampling, 1000).samples(1, "other/hushwalk").samples(2, "other/read");
-    other
-        .batch
-        .modules
-        .push(Module { path: "/usr/lib/hush/libc.so.6".into(), build_id: Vec::new() });
+    other.batch.modules.push(Module {
+        path: "/usr/lib/hush/libc.so.6".into(),
+        build_id: Vec::new(),
+        modified_ns: 0,
+    });
     (other.batch.frames[1].module, other.batch.frames[1].name) =
         (2, other.batch.sources[1].lines[0].function);
     save(&scene, "other", &other);

@@ -80,7 +80,11 @@ fn a_function_with_a_namesake_in_a_library_is_matched_in_a_renamed_program() {
         recorder.samples(400, "app/init");
         let batch = &mut recorder.batch;
         batch.modules[0].path = program.into();
-        batch.modules.push(Module { path: "/lib/libz.so".into(), build_id: Vec::new() });
+        batch.modules.push(Module {
+            path: "/lib/libz.so".into(),
+            build_id: Vec::new(),
+            modified_ns: 0,
+        });
         batch.frames.last_mut().unwrap().module = 2;
         recorder
     });

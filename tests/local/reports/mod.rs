@@ -44,7 +44,11 @@ fn example() -> Recorder {
         (thread.tid, thread.thread_name) = (777, recorder.batch.strings.len() as u32);
     }
     recorder.second(Shed, 0).second(Sampling, 1000).samples(1000, "gzip/main/zip::deflate(int)");
-    recorder.batch.modules.push(Module { path: "/usr/lib/libz.so.1".into(), build_id: vec![1, 2] });
+    recorder.batch.modules.push(Module {
+        path: "/usr/lib/libz.so.1".into(),
+        build_id: vec![1, 2],
+        modified_ns: 0,
+    });
     recorder.batch.frames.last_mut().unwrap().module = 2;
     recorder.analyses(&["cpu", "wait", "memory"]);
     recorder

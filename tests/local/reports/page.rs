@@ -54,6 +54,7 @@ fn the_page_works_in_chromium() {
             address: 99,
             is_late: false,
         }],
+        throttling: Vec::new(),
     };
     recorder.chunk.crashes.push(Crash {
         time_ns: 3500 * MS,

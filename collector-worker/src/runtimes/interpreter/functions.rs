@@ -81,7 +81,7 @@ impl Functions {
                 line: line.unwrap_or(start_line),
                 start_line,
             };
-            let new = || tables.module(file.as_bytes(), Vec::new());
+            let new = || tables.module(file.as_bytes(), None);
             let module = *self.modules.entry(file.clone()).or_insert_with(new);
             tables.frame_of(module, &[level])
         }))
@@ -99,7 +99,7 @@ impl Functions {
         } else if !self.is_large() {
             self.kept_bytes += BYTES_FOR_EACH + name.as_ref().map_or(0, String::len);
             let named = name.map(|name| {
-                let new = || tables.module(b"[built-in]", Vec::new());
+                let new = || tables.module(b"[built-in]", None);
                 let module = *self.modules.entry(String::new()).or_insert_with(new);
                 let id = tables.located_frame(module, &Name::plain(&name), None);
                 (name, id)

@@ -133,7 +133,7 @@ impl Codes {
             let module = *self
                 .modules
                 .entry(code.file.clone())
-                .or_insert_with(|| tables.module(code.file.as_bytes(), Vec::new()));
+                .or_insert_with(|| tables.module(code.file.as_bytes(), None));
             let first_line = code.identity.first_line;
             let name = Name::with_signature(&code.identity.name, format!(":{first_line}"));
             let line = line_at(code.minor, &code.line_table, first_line, instruction);

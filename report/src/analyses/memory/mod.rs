@@ -1,7 +1,7 @@
 //! The memory analysis: the stacks whose page faults make memory resident, and how much of it
 //! stays.
 
-mod growth;
+pub mod growth;
 
 use std::collections::HashMap;
 

@@ -23,7 +23,8 @@ pub fn write(waits: &Waits, out: &mut dyn Write) -> Result<()> {
         [sleeping, disk, lock, cpu, tid.to_string(), name.to_string()]
     };
     top(["sleeping", "disk", "locks", "run queue", "tid", "thread"], &waits.threads, row, out)?;
-    locations("Longest waits", &waits.locations, out)
+    locations("Longest waits", &waits.delaying, out)?;
+    locations("Idle: waiting for something to do", &waits.idle, out)
 }
 
 pub fn locations(heading: &str, locations: &WaitLocations, out: &mut dyn Write) -> Result<()> {

@@ -1,43 +1,45 @@
 //! `safeprof report`: renders a recording or a range of a store as text, or in another format.
 
-mod symbolizer;
+use std::slice;
 
-use safeprof_protocol::Diagnostic;
-use safeprof_report::{Format, Selection};
+use safeprof_protocol::{Code, Diagnostic};
+use safeprof_report::{Format, Selection, html};
 
-use self::symbolizer::Symbolizer;
-use crate::cli;
-use crate::console::{self, Progress};
+use crate::console;
 use crate::diagnostics::as_record;
 use crate::output::{Kind, Output};
-use crate::recordings::{Contents, Input, drop_capabilities, filters};
+use crate::recordings::{Contents, Input, filters, prepare};
 use crate::store::Query;
+use crate::symbols::Symbols;
+use crate::{cli, listings};
 
 pub fn run(options: &cli::Report) -> Result<(), Diagnostic> {
     let filter = filters::filter(&options.filters)?;
-    let input = Input::open(&options.file)?;
+    let mut input = Input::open(&options.file)?;
     let path = options.output.as_deref();
     let format = format(Output::format(path, options.format, |it| *it == cli::Format::Pprof)?);
     let output = Output::open(path, Kind::Report, [&input])?;
     if format == Format::Pprof {
         output.refuse_terminal()?;
     }
-    let symbolizer = (!options.debug_dir.is_empty()).then(|| Symbolizer::start(&options.debug_dir));
-    let mut symbolizer = symbolizer.transpose()?;
+    let listings = &options.listings;
+    if listings.are_wanted() && format != Format::Html {
+        return Err(Diagnostic::new(
+            Code::FormatUnsuited,
+            "only the HTML report has source lines and instructions",
+        )
+        .cause("--source, --source-dir or --asm was given")
+        .fix("add -o FILE.html, or run safeprof annotate FUNCTION"));
+    }
+    let mut symbols = Symbols::start(&options.symbols, listings.are_wanted())?;
     let query = Query::of(options.period.range_ns()?);
-    drop_capabilities([&input])?;
+    let progress = prepare(slice::from_mut(&mut input), &mut symbols)?;
 
-    let progress = Progress::start();
-    let Contents { mut profile, flaws } = match &mut symbolizer {
-        Some(symbolizer) => {
-            input.read(query, &progress, Some(&mut |module, at| symbolizer.name(module, at)))
-        }
-        None => input.read(query, &progress, None),
-    }?;
+    let Contents { mut profile, flaws } = input.read(query, &progress, Some(&mut symbols))?;
     if options.show_arguments {
         profile.show_arguments();
     }
-    let flaws = flaws.into_iter().chain(symbolizer.and_then(Symbolizer::warning));
+    let flaws = flaws.into_iter().chain(symbols.warnings());
     for flaw in flaws.chain(safeprof_report::stripped_files(&profile)) {
         // The text report shows its diagnostics itself.
         if format != Format::Text || output.is_a_file() {
@@ -51,10 +53,18 @@ pub fn run(options: &cli::Report) -> Result<(), Diagnostic> {
     let mut selection = Selection::narrowed(&profile, &filter);
     filters::check_matched(&profile, &selection, &filter)?;
     selection.analysis = filters::analysis(&options.filters, &profile)?;
+    selection.arguments = cli::reading_arguments(&options.file, &options.period, &options.symbols);
     if format.needs_stacks() {
         filters::check_has_stacks(selection.first_analysis(&profile))?;
     }
-    output.write(&progress, |out| safeprof_report::render(&profile, &selection, format, out))
+    let (annotations, warnings) =
+        listings::for_page((&profile, &selection), listings, &mut symbols);
+    output.write(&progress, |out| match format {
+        Format::Html => html::write(&profile, &selection, &annotations, out),
+        _ => safeprof_report::render(&profile, &selection, format, out),
+    })?;
+    warnings.iter().for_each(console::diagnose);
+    Ok(())
 }
 
 fn format(format: Option<cli::Format>) -> Format {

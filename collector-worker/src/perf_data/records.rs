@@ -1,0 +1,145 @@
+//! Translates the records of `perf.data` to the worker's own events.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId, SampleRecord};
+use safeprof_protocol::broker::MAX_PATH_BYTES;
+use safeprof_protocol::worker::SAMPLED_REGISTERS;
+
+use crate::event::{Cause, ChainMarker, Change, Sample, SampleHead, Task, TaskName, UserState};
+use crate::unwind::{Registers, Word};
+
+/// An executable mapping, of a process or of the kernel.
+pub struct Mapped {
+    pub task: Task,
+    pub addresses: Range<u64>,
+    pub file_offset: u64,
+    pub path: Vec<u8>,
+    pub build_id: Option<Vec<u8>>,
+    /// 0 if perf has not recorded it.
+    pub inode: u64,
+    pub is_kernel: bool,
+}
+
+/// A sample, with the bytes that a [`Sample`] borrows.
+pub struct Taken<'a> {
+    head: SampleHead,
+    callchain: Vec<u8>,
+    stack: Cow<'a, [u8]>,
+}
+
+/// Exits are left out, so that samples on the way out of the kernel still find their process.
+pub fn change(record: &EventRecord) -> Option<Change> {
+    match record {
+        EventRecord::Comm(it) => {
+            let (task, name) = (task(it.pid, it.tid), TaskName::new(&it.name.as_slice()));
+            Some(if it.is_execve {
+                Change::Exec { task, name }
+            } else {
+                Change::Rename { task, name }
+            })
+        }
+        EventRecord::Fork(it) => {
+            Some(Change::Fork { parent: task(it.ppid, it.ptid), child: task(it.pid, it.tid) })
+        }
+        _ => None,
+    }
+}
+
+impl Mapped {
+    pub fn of(record: &EventRecord) -> Option<Self> {
+        let (task, (start, length, file_offset), path, mode, id) = match record {
+            EventRecord::Mmap(it) if it.is_executable => (
+                task(it.pid, it.tid),
+                (it.address, it.length, it.page_offset),
+                it.path,
+                it.cpu_mode,
+                None,
+            ),
+            // perf makes up the kernel's mapping, without its protection.
+            EventRecord::Mmap2(it)
+                if it.protection.cast_signed() & libc::PROT_EXEC != 0
+                    || it.cpu_mode == CpuMode::Kernel =>
+            {
+                (
+                    task(it.pid, it.tid),
+                    (it.address, it.length, it.page_offset),
+                    it.path,
+                    it.cpu_mode,
+                    Some(&it.file_id),
+                )
+            }
+            _ => return None,
+        };
+        let (build_id, inode) = match id {
+            Some(Mmap2FileId::BuildId(id)) => (Some(id.clone()).filter(|id| !id.is_empty()), 0),
+            Some(Mmap2FileId::InodeAndVersion(file)) => (None, file.inode),
+            None => (None, 0),
+        };
+        (path.len() <= MAX_PATH_BYTES).then(|| Self {
+            task,
+            addresses: start..start.saturating_add(length),
+            file_offset,
+            path: path.as_slice().into_owned(),
+            build_id,
+            inode,
+            is_kernel: mode == CpuMode::Kernel,
+        })
+    }
+}
+
+impl<'a> Taken<'a> {
+    pub fn of(record: &SampleRecord<'a>, has_call_graph: bool) -> Self {
+        let mut chain: Vec<_> = record
+            .callchain
+            .iter()
+            .flat_map(|it| (0..it.len()).filter_map(|at| it.get(at)))
+            .collect();
+        let is_in_user = matches!(record.cpu_mode, CpuMode::User | CpuMode::GuestUser);
+        let own = if is_in_user { ChainMarker::User } else { ChainMarker::Kernel } as u64;
+        if !chain.contains(&own) {
+            chain.extend(record.ip.into_iter().flat_map(|ip| [own, ip]));
+        }
+        let copy = record.user_stack.and_then(|(reserved, copied)| {
+            Some((
+                reserved.get(0..reserved.len().min(copied as usize))?,
+                copied as usize >= reserved.len(),
+            ))
+        });
+        let registers = record.user_regs.as_ref().filter(|_| copy.is_some()).and_then(|values| {
+            let mut numbers = (0..u64::BITS.into()).filter(|bit| SAMPLED_REGISTERS >> bit & 1 != 0);
+            Registers::from_sample(|| {
+                Some(values.get(numbers.next()?).unwrap_or(Registers::UNKNOWN))
+            })
+        });
+        let user = match registers {
+            // The parser does not pass the ABI on. A 64-bit process has its stack above 4 GiB.
+            Some(it) if it.sp().max(it.pc()) <= u32::MAX.into() => {
+                UserState::Present(it, Word::Bits32)
+            }
+            Some(it) => UserState::Present(it, Word::Bits64),
+            None if !chain.contains(&(ChainMarker::User as u64)) => UserState::Absent,
+            None if has_call_graph => UserState::Chain,
+            None => UserState::Address,
+        };
+        let head = SampleHead {
+            task: task(record.pid.unwrap_or(0), record.tid.unwrap_or(0)),
+            time_ns: record.timestamp.unwrap_or(0),
+            user,
+            stack_is_cut: copy.is_some_and(|(_, is_cut)| is_cut),
+            cause: Cause::Cpu,
+            cgroup: 0,
+        };
+        let callchain = chain.into_iter().flat_map(u64::to_ne_bytes).collect();
+        Self { head, callchain, stack: copy.map(|(bytes, _)| bytes.as_slice()).unwrap_or_default() }
+    }
+
+    pub fn sample(&self) -> Sample<'_> {
+        Sample { head: self.head, callchain: &self.callchain, stack: &self.stack }
+    }
+}
+
+fn task(pid: i32, tid: i32) -> Task {
+    Task { pid: pid.cast_unsigned(), tid: tid.cast_unsigned() }
+}
