@@ -243,6 +243,7 @@ pub enum PerfDataFlaw {
         names: String,
     },
     NoCallGraph,
+    NoTimes,
     FramePointers,
     NoKernelSymbols,
 }

@@ -1,6 +1,6 @@
 //! The options of `annotate`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::{PathBufValueParser, TypedValueParser};
@@ -10,14 +10,15 @@ use super::{DEFAULT_RECORDING, Filters, PeriodOptions, Symbols, directory};
 
 // The options of `safeprof annotate`.
 #[derive(Args)]
-#[command(allow_missing_positional = true)]
+#[command(override_usage = "safeprof annotate [OPTIONS] [FILE] FUNCTION")]
 pub struct Annotate {
-    /// The recording, a bundle, perf.data, or an agent's store
-    #[arg(value_name = "FILE", default_value = DEFAULT_RECORDING)]
-    pub file: PathBuf,
-    /// The function, with * and ? as wildcards
-    #[arg(value_parser = name)]
-    pub function: String,
+    /// The function, with * and ? as wildcards. FILE is a recording, a bundle, perf.data or an agent's
+    /// store [default: safeprof.data]
+    #[arg(value_name = "FUNCTION", value_parser = name)]
+    first: String,
+    // With two words, the first is the file. Clap cannot leave out a first word between options.
+    #[arg(hide = true, value_parser = name)]
+    second: Option<String>,
     /// Also show its instructions
     #[arg(long)]
     pub asm: bool,
@@ -36,4 +37,16 @@ pub struct Annotate {
     pub period: PeriodOptions,
     #[command(flatten)]
     pub filters: Filters,
+}
+
+impl Annotate {
+    /// The two may also stand in perf's order, where only that makes sense.
+    pub fn file_and_function(&self) -> (&Path, &str) {
+        let (first, exists) = (&self.first, |word: &str| Path::new(word).exists());
+        match &self.second {
+            Some(second) if !exists(first) && exists(second) => (second.as_ref(), first),
+            Some(second) => (first.as_ref(), second),
+            None => (DEFAULT_RECORDING.as_ref(), first),
+        }
+    }
 }

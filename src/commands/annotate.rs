@@ -16,8 +16,8 @@ use crate::{cli, console};
 const MAX_NAMED_OTHERS: usize = 5;
 
 pub fn run(options: &cli::Annotate) -> Result<(), Diagnostic> {
-    let (name, filter) = (&options.function, filters::filter(&options.filters)?);
-    let mut input = Input::open(&options.file)?;
+    let ((file, name), filter) = (options.file_and_function(), filters::filter(&options.filters)?);
+    let mut input = Input::open(file)?;
     let mut symbols = Symbols::start(&options.symbols, true)?;
     let query = Query::of(options.period.range_ns()?);
     let progress = prepare(slice::from_mut(&mut input), &mut symbols)?;

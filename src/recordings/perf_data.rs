@@ -264,6 +264,11 @@ fn explain(
             "the samples have no callers, so each function's total is only its own time",
             "perf has recorded no call graph, or one of the kind lbr",
         )),
+        PerfDataFlaw::NoTimes => Ok(limited(
+            "the elapsed time and the times of the samples are estimates",
+            "perf has recorded no times, as it does with --per-thread",
+        )
+        .fix("record it again with: perf record --timestamp")),
         PerfDataFlaw::FramePointers => Ok(limited(
             "callers may be missing from these stacks without a mark",
             "perf has followed frame pointers, which skips the caller of a function that keeps none",

@@ -29,6 +29,7 @@ pub struct Header {
     /// Whether periods are nanoseconds, and not cycles.
     pub counts_time: bool,
     pub has_call_graph: bool,
+    pub has_times: bool,
     pub build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     pub start: Start,
     command_line: Vec<String>,
@@ -92,6 +93,7 @@ impl Header {
             counts_time: unit != Unit::Cycles,
             has_call_graph: first.attr.sample_format.contains(SampleFormat::CALLCHAIN)
                 && !first.attr.branch_sample_format.contains(BranchSampleFormat::CALL_STACK),
+            has_times: first.attr.sample_format.contains(SampleFormat::TIME),
             build_ids: build_ids.filter(|(_, id)| id.len() <= MAX_BUILD_ID_BYTES).collect(),
             start,
             command_line: command_line.into_iter().map(Into::into).collect(),

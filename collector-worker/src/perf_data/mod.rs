@@ -5,6 +5,7 @@ mod header;
 mod records;
 mod timeline;
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::os::fd::OwnedFd;
@@ -23,7 +24,7 @@ use self::timeline::Timeline;
 use crate::at_offset::AtOffset;
 use crate::broker::Broker;
 use crate::elf::Stamp;
-use crate::event::{ChainMarker, Change, FileId, Region, Sample, Task, TaskName, UserState};
+use crate::event::{ChainMarker, Change, FileId, Region, Task, TaskName, UserState};
 use crate::kernel::Kernel;
 use crate::limits::Limits;
 use crate::modules::{Modules, Recorded};
@@ -41,8 +42,6 @@ const RECORDS_PER_PROGRESS: u64 = 4096;
 const INTERVALS_PER_CHUNK: usize = 1 << 16;
 /// The header of a file that was written to a pipe has only the magic number and this size.
 const PIPE_HEADER_BYTES: u64 = 16;
-/// The name of perf's child before it runs the command.
-const PARKED: &[u8] = b"perf-exec";
 
 /// The state of a conversion.
 struct Converter {
@@ -55,8 +54,10 @@ struct Converter {
     timeline: Timeline,
     /// A number for each mapped file. It stands in for the inode, which perf may not have recorded.
     files: FxHashMap<(Vec<u8>, Vec<u8>, u64), u64>,
-    /// The process that perf has started for its command, and that command's name.
-    launched: (Option<u32>, Option<TaskName>),
+    /// The samples whose user addresses are yet to come, by their cookie.
+    deferred: BTreeMap<u64, Vec<Taken<'static>>>,
+    /// The first program that was executed, which is perf's command if it has one.
+    launched: Option<TaskName>,
     has_kernel_symbols: bool,
     has_kernel_samples: bool,
     has_chains: bool,
@@ -107,7 +108,8 @@ impl Converter {
             output,
             timeline: Timeline::default(),
             files: FxHashMap::default(),
-            launched: (None, None),
+            deferred: BTreeMap::new(),
+ launched: None,
             has_kernel_symbols: false,
             has_kernel_samples: false,
             has_chains: false,
@@ -140,6 +142,7 @@ impl Converter {
                 self.broker.notify(FromWorker::Progress(self.output.progress(0)));
             }
         }
+        std::mem::take(&mut self.deferred).values().flatten().for_each(|it| self.record(it));
         self.finish(damage, written);
     }
 
@@ -148,11 +151,23 @@ impl Converter {
         if raw.record_type == RecordType::SAMPLE && fixed_period.is_none() {
             return Ok(());
         }
+        if let Some((cookie, addresses)) = records::deferred_chain(raw) {
+            for mut taken in self.deferred.remove(&cookie).unwrap_or_default() {
+                taken.add_deferred(&addresses);
+                self.record(&taken);
+            }
+            return Ok(());
+        }
         let time_ns = raw.timestamp().unwrap_or(0);
         match raw.parse()? {
             EventRecord::Sample(record) => {
-                let taken = Taken::of(&record, self.header.has_call_graph);
-                self.record(&taken.sample(), record.period.or(fixed_period).unwrap_or(1));
+                let period = record.period.or(fixed_period).unwrap_or(1);
+                let assumed_ns = self.timeline.assumed_time_ns(period, self.header.counts_time);
+                let taken = Taken::of(&record, (assumed_ns, period), self.header.has_call_graph);
+                match taken.cookie {
+                    Some(cookie) => self.deferred.entry(cookie).or_default().push(taken.into_owned()),
+                    None => self.record(&taken),
+                }
             }
             EventRecord::Lost(lost) => self.output.add_loss(LossCause::RingFull, lost.count),
             record => match (records::change(&record), Mapped::of(&record)) {
@@ -166,16 +181,8 @@ impl Converter {
     }
 
     fn apply(&mut self, time_ns: u64, change: &Change) {
-        match (change, &mut self.launched) {
-            (Change::Rename { task, name }, (parked @ None, _)) if name.as_bytes() == PARKED => {
-                *parked = Some(task.pid);
-            }
-            (Change::Exec { task, name }, (parked, command @ None))
-                if *parked == Some(task.pid) =>
-            {
-                *command = Some(*name);
-            }
-            _ => {}
+        if let Change::Exec { name, .. } = change {
+            self.launched.get_or_insert(*name);
         }
         self.tasks.apply(time_ns, change, &mut self.modules, &mut self.broker);
     }
@@ -210,7 +217,8 @@ impl Converter {
         self.has_kernel_symbols = self.stacks.kernel.relocate(reference, mapped.file_offset);
     }
 
-    fn record(&mut self, sample: &Sample, period: u64) {
+    fn record(&mut self, taken: &Taken) {
+        let (sample, period) = (&taken.sample(), taken.period);
         let (task, time_ns) = (sample.head.task, sample.head.time_ns);
         let Self { tasks, modules, broker, output, .. } = self;
         let (process, tables) = (tasks.sampled(task, time_ns, modules, broker), &mut output.tables);
@@ -235,6 +243,7 @@ impl Converter {
             damage.map(|why| PerfDataFlaw::Damaged { why }),
             header.other_events.clone().map(|names| PerfDataFlaw::OtherEvents { names }),
             (!header.has_call_graph).then_some(PerfDataFlaw::NoCallGraph),
+            (!header.has_times).then_some(PerfDataFlaw::NoTimes),
             self.has_chains.then_some(PerfDataFlaw::FramePointers),
             (self.has_kernel_samples && !self.has_kernel_symbols)
                 .then_some(PerfDataFlaw::NoKernelSymbols),
@@ -248,7 +257,7 @@ impl Converter {
                 .add_records(&Chunk { intervals: some.to_vec(), ..Chunk::default() }, &mut broker);
         }
         let end = Some(End { time_ns: range_ns.end, ..End::default() });
-        let mut start = header.into_start(self.launched.1, range_ns, written);
+        let mut start = header.into_start(self.launched, range_ns, written);
         (start.ns_per_period, start.kernel_stacks) = (ns_per_period, self.has_kernel_samples);
         output.add_records(&Chunk { start: Some(start), end, ..Chunk::default() }, &mut broker);
 

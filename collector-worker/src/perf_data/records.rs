@@ -3,12 +3,17 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId, SampleRecord};
+use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId, RawEventRecord, RecordType, SampleRecord};
 use safeprof_protocol::broker::MAX_PATH_BYTES;
 use safeprof_protocol::worker::SAMPLED_REGISTERS;
 
 use crate::event::{Cause, ChainMarker, Change, Sample, SampleHead, Task, TaskName, UserState};
 use crate::unwind::{Registers, Word};
+
+/// With `--call-graph fp,defer`, a sample's chain has this marker and a cookie in place of the user
+/// addresses, which follow in a record of their own.
+const DEFERRED_MARKER: u64 = (-640_i64).cast_unsigned();
+const DEFERRED_CHAIN: RecordType = RecordType(22);
 
 /// An executable mapping, of a process or of the kernel.
 pub struct Mapped {
@@ -27,6 +32,17 @@ pub struct Taken<'a> {
     head: SampleHead,
     callchain: Vec<u8>,
     stack: Cow<'a, [u8]>,
+    pub period: u64,
+    /// Names the deferred chain that it waits for.
+    pub cookie: Option<u64>,
+}
+
+/// The cookie and the addresses of a deferred chain.
+pub fn deferred_chain(record: &RawEventRecord) -> Option<(u64, Vec<u8>)> {
+    let bytes = (record.record_type == DEFERRED_CHAIN).then(|| record.data.as_slice())?;
+    let [cookie, count, rest @ ..] = bytes.as_chunks().0 else { return None };
+    let addresses = rest.get(..u64::from_ne_bytes(*count).try_into().ok()?)?;
+    Some((u64::from_ne_bytes(*cookie), addresses.concat()))
 }
 
 /// Exits are left out, so that samples on the way out of the kernel still find their process.
@@ -90,7 +106,8 @@ impl Mapped {
 }
 
 impl<'a> Taken<'a> {
-    pub fn of(record: &SampleRecord<'a>, has_call_graph: bool) -> Self {
+    /// `time_ns` and `period` hold for a record that has none of its own.
+    pub fn of(record: &SampleRecord<'a>, (time_ns, period): (u64, u64), has_call_graph: bool) -> Self {
         let mut chain: Vec<_> = record
             .callchain
             .iter()
@@ -125,14 +142,29 @@ impl<'a> Taken<'a> {
         };
         let head = SampleHead {
             task: task(record.pid.unwrap_or(0), record.tid.unwrap_or(0)),
-            time_ns: record.timestamp.unwrap_or(0),
+            time_ns: record.timestamp.unwrap_or(time_ns),
             user,
             stack_is_cut: copy.is_some_and(|(_, is_cut)| is_cut),
             cause: Cause::Cpu,
             cgroup: 0,
         };
-        let callchain = chain.into_iter().flat_map(u64::to_ne_bytes).collect();
-        Self { head, callchain, stack: copy.map(|(bytes, _)| bytes.as_slice()).unwrap_or_default() }
+        Self {
+            head,
+            cookie: chain.iter().skip_while(|&&entry| entry != DEFERRED_MARKER).nth(1).copied(),
+            callchain: chain.into_iter().flat_map(u64::to_ne_bytes).collect(),
+            stack: copy.map(|(bytes, _)| bytes.as_slice()).unwrap_or_default(),
+            period: record.period.unwrap_or(period),
+        }
+    }
+
+    pub fn into_owned(self) -> Taken<'static> {
+        Taken { stack: Cow::Owned(self.stack.into_owned()), ..self }
+    }
+
+    pub fn add_deferred(&mut self, addresses: &[u8]) {
+        let marker = (ChainMarker::User as u64).to_ne_bytes();
+        self.callchain = [&marker, addresses, &self.callchain].concat();
+        self.head.user = UserState::Chain;
     }
 
     pub fn sample(&self) -> Sample<'_> {

@@ -48,6 +48,12 @@ impl Timeline {
         }
     }
 
+    /// The time for a sample that has none, as if all threads had run in turn without a pause.
+    pub fn assumed_time_ns(&self, period: u64, counts_time: bool) -> u64 {
+        let length_ns = if counts_time { period } else { (period as f64 * USUAL_CYCLE_NS) as u64 };
+        self.range_ns().end.saturating_add(length_ns)
+    }
+
     pub fn range_ns(&self) -> Range<u64> {
         let ends = self.sums.first().zip(self.sums.last());
         ends.map_or(0..0, |(first, last)| first.range_ns.start..last.range_ns.end)

@@ -145,7 +145,7 @@ impl Caller for Viewer {
             Event::Recorded(summary) => {
                 let _ = self.ended.write_all(&[0]);
                 if summary.command_runs_on && is_readable(&self.gone, VIEWER_TIMEOUT) {
-                    console::say("safeprof: sampling has ended; the command runs on");
+                    console::say("safeprof: sampling has ended; the command runs on until it ends or you press Ctrl-C");
                 }
             }
             _ => {}
