@@ -7,6 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use nix::sys::resource::Resource::{RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE};
 use safeprof_policy::limits::WORKER_ID;
 use safeprof_protocol::worker::{Report, WorkerCommand};
 use safeprof_protocol::{Channel, ChannelError, Code, Diagnostic, socket_pair};
@@ -16,6 +17,7 @@ use crate::host::installation::{WORKER, beside_us};
 use crate::host::orphans::spawn_registered;
 use crate::sys;
 
+const MAX_CPU_SECONDS: u64 = 3600;
 const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A worker that has got its one order.
@@ -40,8 +42,12 @@ impl LoneWorker {
             if nix::unistd::geteuid().is_root() {
                 command.uid(WORKER_ID).gid(WORKER_ID);
             }
-            let child =
-                spawn_registered(sys::limit_memory(command.process_group(0), memory_bytes))?;
+            let limits = vec![
+                (RLIMIT_DATA, memory_bytes),
+                (RLIMIT_FSIZE, memory_bytes),
+                (RLIMIT_CPU, MAX_CPU_SECONDS),
+            ];
+            let child = spawn_registered(sys::limit(command.process_group(0), limits))?;
             drop(command);
             let worker = Self { child: SharedChild::new(child)?, orders: Channel::new(ours) };
             worker.orders.receive(START_TIMEOUT).map_err(io::Error::other)?;

@@ -128,14 +128,26 @@ pub fn call_perf_event_open_wrongly() -> Errno {
     Errno::last()
 }
 
-/// Gives the command's process a lower `RLIMIT_DATA`, unless it has one already.
-pub fn limit_memory(command: &mut Command, bytes: u64) -> &mut Command {
+/// Gives the command's process these limits, unless it has lower ones, and has it killed when we end.
+pub fn limit(command: &mut Command, limits: Vec<(Resource, u64)>) -> &mut Command {
     let limit = move || {
-        let bytes = bytes.min(getrlimit(Resource::RLIMIT_DATA)?.0);
-        Ok(setrlimit(Resource::RLIMIT_DATA, bytes, bytes)?)
+        for &(resource, most) in &limits {
+            let most = most.min(getrlimit(resource)?.0);
+            setrlimit(resource, most, most)?;
+        }
+        Ok(nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?)
     };
-    // SAFETY: between fork and exec, `limit` makes two system calls and nothing else.
+    // SAFETY: between fork and exec, `limit` makes system calls and nothing else.
     unsafe { command.pre_exec(limit) }
+}
+
+/// The number that tells a file from earlier ones with its inode, where the file system has one.
+pub fn inode_generation(file: BorrowedFd) -> Option<u64> {
+    let mut generation: libc::c_long = 0;
+    // SAFETY: the call writes at most a long to the pointer.
+    let status =
+        unsafe { libc::ioctl(file.as_raw_fd(), libc::FS_IOC_GETVERSION, &raw mut generation) };
+    (status == 0).then_some(u64::from(generation as u32))
 }
 
 pub fn withhold_ambient_capabilities(command: &mut Command) -> &mut Command {

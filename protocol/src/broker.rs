@@ -85,9 +85,9 @@ pub enum PerfFile {
     /// The file to convert.
     Data,
     /// A program or a library that was mapped. With a build id, `attempt` counts up through the
-    /// candidates, and the worker checks each. Without one, the front end checks the inode,
-    /// or for the vDSO the kernel's release.
-    Program { path: Vec<u8>, build_id: Vec<u8>, inode: u64, release: String, attempt: u8 },
+    /// candidates, and the worker checks each. Without one, the front end checks the inode's number
+    /// and generation, or for the vDSO the kernel's release.
+    Program { path: Vec<u8>, build_id: Vec<u8>, inode: (u64, u64), release: String, attempt: u8 },
     /// The `kallsyms` of this build of the kernel.
     KernelSymbols { release: String, build_id: Vec<u8> },
 }
@@ -244,6 +244,12 @@ pub enum PerfDataFlaw {
     },
     NoCallGraph,
     NoTimes,
+    Cycles,
+    Idle,
+    /// Several files have been at this path, and the header has the build id of only one.
+    SeveralFiles {
+        path: String,
+    },
     FramePointers,
     NoKernelSymbols,
 }

@@ -30,5 +30,5 @@ pub use channel::{Channel, ChannelError, MAX_MESSAGE_BYTES, Received, socket_pai
 pub use diagnostic::{Diagnostic, Severity};
 pub use fingerprint::FINGERPRINT;
 pub use task_id::TaskId;
-pub use text::{printable, quoted};
+pub use text::{printable, printable_json, quoted};
 pub use wrapped_descriptor::WrappedDescriptor;

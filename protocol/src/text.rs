@@ -18,6 +18,18 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     Cow::Owned(escaped)
 }
 
+/// Escapes what JSON allows in its strings, and a terminal would act on.
+pub fn printable_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character != '\n' && is_unsafe(character) {
+            true => escaped += &format!("\\u{:04x}", u32::from(character)),
+            false => escaped.push(character),
+        }
+    }
+    escaped
+}
+
 /// Joins words into a command line, and quotes those that need it.
 pub fn quoted<Word: AsRef<std::ffi::OsStr>>(words: impl IntoIterator<Item = Word>) -> String {
     let quote = |word: Word| {

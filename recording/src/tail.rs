@@ -13,6 +13,8 @@ use crate::{Profile, ReadError};
 
 /// Samples reach the file up to this much later than the intervals of their time.
 const MAX_LAG_NS: u64 = 3_000_000_000;
+/// An entry takes at most this much, with its copies while a profile is made.
+const ENTRY_BYTES: usize = 256;
 const MAX_DIAGNOSTICS: usize = 16;
 
 /// The end of a recording, with all the names and stacks that later samples may refer to.
@@ -46,6 +48,10 @@ impl Tail {
         while let Some(chunk) = scanner.next_chunk(&mut self.quota)? {
             self.offset = base + scanner.position();
             self.add(chunk);
+            // Old samples are dropped, so only what is held now counts.
+            let Chunk { intervals, losses, .. } = &self.rest;
+            let entries = self.batches.entries() + intervals.len() + losses.len();
+            MemoryQuota(MAX_DECODED_BYTES).spend::<[u8; ENTRY_BYTES]>(entries)?;
         }
         Ok(())
     }

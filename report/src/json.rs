@@ -97,8 +97,11 @@ pub fn write<'a>(
     let functions = functions::hottest(profile, &weights, &tree).iter().map(function).collect();
     let functions = with_calls(functions, &calls::find(profile));
     let report = Report { functions, ..summary(profile, selection, &collection) };
-    serde_json::to_writer_pretty(&mut *out, &report)?;
-    writeln!(out)
+    write_pretty(&report, out)
+}
+
+pub fn write_pretty(value: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    writeln!(out, "{}", safeprof_protocol::printable_json(&serde_json::to_string_pretty(value)?))
 }
 
 /// The report without its functions, which the HTML page computes for itself.

@@ -52,11 +52,7 @@ pub fn run(options: &cli::Annotate) -> Result<(), Diagnostic> {
 
 fn print(mut annotation: Annotation, options: &cli::Annotate) -> Result<(), Diagnostic> {
     if options.json {
-        let json = serde_json::to_string_pretty(&annotation).map_err(io::Error::other);
-        return json.map_or_else(
-            |error| console::written("standard output", Err(error)),
-            |json| console::print(&(json + "\n")),
-        );
+        return console::written("standard output", annotation.write_json(&mut io::stdout()));
     }
     if !options.full {
         annotation.abridge();

@@ -15,6 +15,10 @@ impl Space {
         Some(Self { free, all })
     }
 
+    pub fn after(self, written_bytes: u64) -> Self {
+        Self { free: self.free.saturating_sub(written_bytes), ..self }
+    }
+
     /// Below 1 GB or 10%, whichever is less, a store stops growing.
     pub fn is_short(&self) -> bool {
         self.free < (self.all / 10).min(1 << 30)

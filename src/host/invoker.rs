@@ -65,7 +65,7 @@ pub fn with_their_rights<T>(act: impl FnOnce() -> io::Result<T>) -> io::Result<T
 }
 
 /// Switches to the invoker's file system ids and groups, and does not switch back.
-pub fn take_their_rights() -> io::Result<()> {
+fn take_their_rights() -> io::Result<()> {
     let Some((uid, gid)) = ids().filter(|_| geteuid().is_root()) else { return Ok(()) };
     set_thread_groups(groups_of(uid))?;
     setfsgid(gid);

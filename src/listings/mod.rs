@@ -11,16 +11,20 @@ use safeprof_recording::{LateLine, Module, Profile};
 use safeprof_report::Selection;
 use safeprof_report::annotate::{self, Annotation, Source, Status, WantedSource};
 
+use self::source::Search;
 use crate::cli;
 use crate::symbols::Symbols;
 
 /// The page has listings of this many of the hottest functions.
 const MAX_FUNCTIONS_ON_PAGE: usize = 40;
+const MAX_SOURCE_BYTES: usize = 256 << 20;
 const MAX_WARNINGS_OF_A_KIND: usize = 3;
 
 /// The files on this host and on debuginfod servers, with the warnings on those that were no use.
 pub struct Files<'a> {
-    source_directories: &'a [PathBuf],
+    search: Search<'a>,
+    /// The memory that the source files so far take.
+    source_bytes: usize,
     reads_source: bool,
     symbols: &'a mut Symbols,
     pub warnings: Vec<Diagnostic>,
@@ -37,6 +41,7 @@ pub fn for_page(
     }
     let reads_source = options.source || !options.source_dir.is_empty();
     let mut files = Files { reads_source, ..Files::new(&options.source_dir, symbols) };
+    files.search.is_for_page = true;
     let functions = annotate::hottest(samples.0, samples.1, MAX_FUNCTIONS_ON_PAGE);
     let mut annotations = annotate::list(samples, &functions, options.asm, &mut files);
     annotations.retain(|it| it.has_lines() || it.has_instructions());
@@ -48,7 +53,8 @@ pub fn for_page(
 
 impl<'a> Files<'a> {
     pub fn new(source_directories: &'a [PathBuf], symbols: &'a mut Symbols) -> Self {
-        Self { source_directories, reads_source: true, symbols, warnings: Vec::new() }
+        let search = Search { directories: source_directories, is_for_page: false };
+        Self { search, source_bytes: 0, reads_source: true, symbols, warnings: Vec::new() }
     }
 
     fn warn(&mut self, warning: Diagnostic) {
@@ -62,12 +68,14 @@ impl<'a> Files<'a> {
 
 impl annotate::Files for Files<'_> {
     fn source(&mut self, wanted: &WantedSource) -> Source {
-        if !self.reads_source {
+        if !self.reads_source || self.source_bytes > MAX_SOURCE_BYTES {
             return Source { status: Status::Unread, lines: Vec::new() };
         }
-        let (source, cause) = source::find(wanted, self.source_directories, self.symbols);
+        let (source, cause) = self.search.find(wanted, self.symbols);
+        self.source_bytes +=
+            source.lines.iter().map(|it| size_of::<String>() + it.len()).sum::<usize>();
         let warning =
-            |code, what| Diagnostic::new(code, format!("{} {what}", wanted.path)).cause(&cause);
+            |code, what| Diagnostic::new(code, format!("{} {what}", wanted.path)).cause(cause);
         match source.status {
             Status::Changed => self.warn(warning(
                 Code::SourceUnavailable,

@@ -1,7 +1,7 @@
 //! Finds a source file, and decides whether it is the one that was compiled.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
@@ -9,9 +9,10 @@ use md5::{Digest, Md5};
 use safeprof_report::annotate::{Source, Status, WantedSource};
 
 use crate::broker::open_plain;
-use crate::symbols::{Artifact, Symbols};
+use crate::symbols::Symbols;
 
 const MAX_BYTES: u64 = 16 << 20;
+const MAX_LINES: usize = 500_000;
 const MAX_LINE_CHARACTERS: usize = 1000;
 const TAB_COLUMNS: usize = 4;
 /// A function's name stands within this many lines of where it is said to be declared.
@@ -22,49 +23,82 @@ const EXTENSIONS: &str = "ada adb ads asm c c++ cc cjs cpp cppm cs cu cuh cxx d 
     for go h h++ hh hpp hs hxx inc inl ipp java jl js jsx kt l m mjs ml mm nim odin pas php pxd py pyx \
     rb rs s scala swift tcc tpp ts tsx v y zig";
 
+/// The places to look in, and what may be taken from them.
+pub struct Search<'a> {
+    pub directories: &'a [PathBuf],
+    /// A page is passed on, so it takes no private file from a place that only the recording names.
+    pub is_for_page: bool,
+}
+
 /// A file that may be the wanted one.
 struct Candidate {
     bytes: Vec<u8>,
-    modified_ns: u64,
-    /// Unlike the time of modification, this cannot be set back.
-    changed_ns: u64,
-    is_named_by_user: bool,
+    origin: Origin,
 }
 
-/// Returns the best candidate, and the reason for its status.
-pub fn find(
-    wanted: &WantedSource,
-    directories: &[PathBuf],
-    symbols: &mut Symbols,
-) -> (Source, String) {
-    let given = paths_under(directories, wanted.path).into_iter().map(|path| (path, true));
-    let paths = given.chain([(wanted.path.into(), false)]);
-    let candidates: Vec<_> =
-        paths.filter_map(|(path, is_given)| Candidate::read(&path, is_given)).collect();
-    let module = wanted.module.filter(|_| !candidates.is_empty());
-    let checksum =
-        module.and_then(|module| symbols.checksum(module, wanted.addresses, wanted.path));
-    let judged = candidates.iter().map(|candidate| (candidate.judge(wanted, checksum), candidate));
-    let best = judged.min_by_key(|((status, _), _)| *status);
+/// Where a candidate comes from.
+#[derive(Clone, Copy)]
+enum Origin {
+    /// The recorded path. Unlike the time of modification, that of change cannot be set back.
+    Recorded {
+        modified_ns: u64,
+        changed_ns: u64,
+    },
+    SourceDirectory,
+    Server,
+}
 
-    let is_sure = best.is_some_and(|((status, _), _)| status <= Status::Older);
-    let served = wanted
-        .module
-        .filter(|_| !is_sure)
-        .and_then(|it| symbols.download(it, Artifact::Source(wanted.path)));
-    let (status, cause, lines) = match (served.and_then(|file| contents(&file)), best) {
-        (Some(bytes), _) if checksum.is_none_or(|it| Md5::digest(&bytes) == it) => {
-            (Status::Verified, "", lines_of(&bytes))
-        }
-        (_, Some(((Status::Changed, cause), _))) => (Status::Changed, cause, Vec::new()),
-        (_, Some(((status, cause), file))) => (status, cause, lines_of(&file.bytes)),
-        (_, None) => (
-            Status::Missing,
-            "there is no source file that you may read at that path, or under --source-dir",
-            Vec::new(),
-        ),
-    };
-    (Source { status, lines }, cause.into())
+impl Search<'_> {
+    /// Returns the best candidate, and the reason for its status.
+    pub fn find(&self, wanted: &WantedSource, symbols: &mut Symbols) -> (Source, &'static str) {
+        let given = paths_under(self.directories, wanted.path).into_iter().map(|path| (path, true));
+        let paths = given.chain([(wanted.path.into(), false)]);
+        let checksum =
+            wanted.module.and_then(|it| symbols.checksum(it, wanted.addresses, wanted.path));
+        let judged = |candidate: Candidate| (candidate.judge(wanted, checksum), candidate.bytes);
+        let local = paths.filter_map(|(path, is_given)| self.read(&path, is_given)).map(judged);
+        let local = local.min_by_key(|((status, _), _)| *status);
+
+        let is_sure = local.as_ref().is_some_and(|((status, _), _)| *status <= Status::Older);
+        let served = |file: &File| {
+            let judged = judged(Candidate { bytes: contents(file)?, origin: Origin::Server });
+            (judged.0.0 != Status::Changed).then_some(judged)
+        };
+        let fetched = wanted.module.filter(|_| !is_sure).and_then(|module| {
+            symbols.finder.download_source(module, wanted.path, |file| served(file).is_some())
+        });
+        let missing =
+            "there is no source file that you may read at that path, or under --source-dir";
+        let ((status, cause), bytes) = (fetched.and_then(|file| served(&file)).or(local))
+            .unwrap_or(((Status::Missing, missing), Vec::new()));
+        let lines = if status == Status::Changed { Vec::new() } else { lines_of(&bytes) };
+        (Source { status, lines }, cause)
+    }
+
+    fn read(&self, path: &Path, is_given: bool) -> Option<Candidate> {
+        // The name that counts is the one at the end of all links.
+        let path = path.canonicalize().ok()?;
+        let file = open_plain(&path)?;
+        let (status, bytes) = (file.metadata().ok()?, contents(&file)?);
+        let is_source = match path.extension() {
+            Some(its) => EXTENSIONS.split_whitespace().any(|known| its.eq_ignore_ascii_case(known)),
+            None => bytes.starts_with(b"#!") || path.to_string_lossy().contains("/include/c++/"),
+        };
+        let is_public = |step: &Path| step.metadata().is_ok_and(|it| it.mode() & 0o005 != 0);
+        let may_be_shown = is_given
+            || !self.is_for_page
+            || std::env::current_dir()
+                .is_ok_and(|here| here.parent().is_some() && path.starts_with(here))
+            || path.ancestors().all(is_public);
+        let origin = match is_given {
+            true => Origin::SourceDirectory,
+            false => Origin::Recorded {
+                modified_ns: nanoseconds(status.mtime(), status.mtime_nsec()),
+                changed_ns: nanoseconds(status.ctime(), status.ctime_nsec()),
+            },
+        };
+        (is_source && may_be_shown).then_some(Candidate { bytes, origin })
+    }
 }
 
 /// The path's tails under each directory, longest first.
@@ -82,62 +116,64 @@ fn paths_under(directories: &[PathBuf], path: &str) -> Vec<PathBuf> {
 }
 
 impl Candidate {
-    fn read(path: &Path, is_named_by_user: bool) -> Option<Self> {
-        // The name that counts is the one at the end of all links.
-        let path = path.canonicalize().ok()?;
-        let file = open_plain(&path)?;
-        let (status, bytes) = (file.metadata().ok()?, contents(&file)?);
-        let is_source = match path.extension() {
-            Some(its) => EXTENSIONS.split_whitespace().any(|known| its.eq_ignore_ascii_case(known)),
-            None => bytes.starts_with(b"#!") || path.iter().any(|step| step == "c++"),
-        };
-        let [modified_ns, changed_ns] =
-            [(status.mtime(), status.mtime_nsec()), (status.ctime(), status.ctime_nsec())].map(
-                |(seconds, rest_ns)| {
-                    seconds
-                        .saturating_mul(1_000_000_000)
-                        .saturating_add(rest_ns)
-                        .try_into()
-                        .unwrap_or(0)
-                },
-            );
-        is_source.then_some(Self { bytes, modified_ns, changed_ns, is_named_by_user })
-    }
-
     fn judge(&self, wanted: &WantedSource, checksum: Option<[u8; 16]>) -> (Status, &'static str) {
-        let lines = lines_of(&self.bytes);
-        let is_untouched = self.modified_ns.max(self.changed_ns) <= wanted.built_ns;
         match checksum {
-            Some(digest) if Md5::digest(&self.bytes) == digest => (Status::Verified, ""),
-            Some(_) => (Status::Changed, "its checksum is not the one in the debug information"),
-            None if lines.len() < wanted.last_line as usize => {
-                (Status::Changed, "it ends before a line that has samples")
+            Some(digest) if Md5::digest(&self.bytes) == digest => return (Status::Verified, ""),
+            Some(_) => {
+                return (Status::Changed, "its checksum is not the one in the debug information");
             }
-            None if is_untouched && !self.is_named_by_user => (Status::Older, ""),
-            None if self.modified_ns > wanted.built_ns && !self.is_named_by_user => {
-                (Status::Changed, "it was modified later than the program")
+            None => {}
+        }
+        let lines = lines_of(&self.bytes);
+        if lines.len() < wanted.last_line as usize {
+            return (Status::Changed, "it ends before a line that has samples");
+        }
+        let is_sure = match self.origin {
+            Origin::Recorded { modified_ns, .. } if modified_ns > wanted.built_ns => {
+                return (Status::Changed, "it was modified later than the program");
             }
-            None if !wanted
-                .declarations
-                .iter()
-                .all(|&(name, line)| declares(&lines, name, line)) =>
-            {
-                (
-                    Status::Changed,
-                    "a function is no longer at the line that the debug information gives",
-                )
+            Origin::Recorded { changed_ns, .. } => {
+                changed_ns <= wanted.built_ns
+                    && wanted.path.starts_with('/')
+                    && is_built_here(wanted)
             }
-            None => (
+            Origin::SourceDirectory => false,
+            Origin::Server => true,
+        };
+        // A macro may have made the name, so this alone does not rule out a file that is sure.
+        let has_moved =
+            !wanted.declarations.iter().all(|&(name, line)| declares(&lines, name, line));
+        let moved = "a function is not at the line that the debug information gives";
+        match (is_sure, has_moved, self.origin) {
+            (true, false, Origin::Server) => (Status::Verified, ""),
+            (true, false, _) => (Status::Older, ""),
+            (true, true, _) => (Status::Unverified, moved),
+            (false, true, _) => (Status::Changed, moved),
+            (false, false, _) => (
                 Status::Unverified,
-                "it is a copy, and the debug information has no checksum of it",
+                "the debug information has no checksum of it, and its age proves nothing",
             ),
         }
     }
 }
 
+/// Times can be compared only on the host and in the container that still have the program.
+fn is_built_here(wanted: &WantedSource) -> bool {
+    wanted.module.filter(|_| wanted.is_compiled).is_none_or(|module| {
+        let status = Path::new(&*module.path).metadata();
+        status.is_ok_and(|it| nanoseconds(it.mtime(), it.mtime_nsec()) == wanted.built_ns)
+    })
+}
+
+fn nanoseconds(seconds: i64, rest_ns: i64) -> u64 {
+    seconds.saturating_mul(1_000_000_000).saturating_add(rest_ns).try_into().unwrap_or(0)
+}
+
 /// Only a plain identifier can be looked for. Closures and operators are taken on trust.
 fn declares(lines: &[String], name: &str, line: u32) -> bool {
     let name = name.rsplit([':', '.']).next().unwrap_or(name);
+    // Go numbers its closures, as `func1`.
+    let name = if name.starts_with("func") { "func" } else { name };
     let mut near = lines
         .iter()
         .skip((line as usize).saturating_sub(NAME_DISTANCE + 1))
@@ -146,8 +182,9 @@ fn declares(lines: &[String], name: &str, line: u32) -> bool {
         || near.any(|text| text.contains(name))
 }
 
-fn contents(file: &File) -> Option<Vec<u8>> {
+fn contents(mut file: &File) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
+    file.rewind().ok()?;
     file.take(MAX_BYTES + 1)
         .read_to_end(&mut bytes)
         .ok()
@@ -166,5 +203,10 @@ fn lines_of(bytes: &[u8]) -> Vec<String> {
         }
         line
     };
-    String::from_utf8_lossy(bytes).trim_start_matches('\u{feff}').lines().map(line).collect()
+    String::from_utf8_lossy(bytes)
+        .trim_start_matches('\u{feff}')
+        .lines()
+        .take(MAX_LINES)
+        .map(line)
+        .collect()
 }

@@ -15,7 +15,7 @@ use crate::symbols::Symbols;
 
 /// The first bytes of files that are mistaken for recordings, each with its explanation.
 const OTHER_KINDS: [(&[u8], &str); 6] = [
-    (perf_data::MAGICS[0], "it comes from perf record, and must be a file and not a pipe"),
+    (perf_data::MAGICS[0], "it comes from perf record, and must be saved to a file first"),
     (b"\x7fELF", "it is a program, a library or a core dump"),
     (b"<!doctype html", "it is a web page, such as a finished report"),
     (b"<svg", "it is a picture, such as a finished flame graph"),

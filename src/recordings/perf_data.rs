@@ -28,6 +28,7 @@ use crate::host::kernel::Kernel;
 use crate::host::{invoker, memory_file};
 use crate::lone_worker::LoneWorker;
 use crate::symbols::{Artifact, Symbols, perf_cache};
+use crate::sys;
 
 /// The magic numbers from little-endian and big-endian machines.
 pub const MAGICS: [&[u8]; 2] = [b"PERFILE2", b"2ELIFREP"];
@@ -200,7 +201,7 @@ fn by_build_id(
 /// Without a build id, a file must have the recorded inode and be older than the recording.
 fn by_inode(
     path: &[u8],
-    (inode, release): (u64, &str),
+    ((inode, generation), release): ((u64, u64), &str),
     data: &Metadata,
 ) -> Result<File, Unavailable> {
     if path == VDSO {
@@ -211,7 +212,9 @@ fn by_inode(
     let file = open_program(as_path(path)).ok_or(Unavailable::Gone)?;
     let is_same =
         |it: Metadata| [0, it.ino()].contains(&inode) && it.modified().ok() <= data.modified().ok();
-    file.metadata().is_ok_and(is_same).then_some(file).ok_or(Unavailable::Replaced)
+    let is_reused =
+        generation != 0 && sys::inode_generation(file.as_fd()).is_some_and(|it| it != generation);
+    (!is_reused && file.metadata().is_ok_and(is_same)).then_some(file).ok_or(Unavailable::Replaced)
 }
 
 fn is_running_kernel(release: &str, build_id: &[u8]) -> bool {
@@ -223,10 +226,10 @@ fn is_running_kernel(release: &str, build_id: &[u8]) -> bool {
 /// Anyone can write to `/tmp`, and a later process with the same pid may have done so.
 fn perf_map(path: &Path, data: &Metadata) -> Option<File> {
     let is_its_own = |map: Metadata| {
-        (data.uid() == 0 || [0, data.uid(), invoker::uid().as_raw()].contains(&map.uid()))
+        [0, data.uid(), invoker::uid().as_raw()].contains(&map.uid())
             && map.created().ok() <= data.modified().ok()
     };
-    open_plain(path).filter(|file| file.metadata().is_ok_and(is_its_own))
+    open_plain(path).filter(|file| !path.is_symlink() && file.metadata().is_ok_and(is_its_own))
 }
 
 /// A fatal problem is an error, which is built on `unusable`.
@@ -269,6 +272,21 @@ fn explain(
             "perf has recorded no times, as it does with --per-thread",
         )
         .fix("record it again with: perf record --timestamp")),
+        PerfDataFlaw::Cycles => Ok(limited(
+            "the shares are those of cycles, and the times assume 3 GHz",
+            "perf has not recorded how fast the CPU ran",
+        )
+        .fix("for times, record with perf record -e cpu-clock")),
+        PerfDataFlaw::Idle => Ok(limited(
+            "the samples of idle CPUs are left out, so the shares are larger than in perf report",
+            "they are not CPU time",
+        )
+        .fix("see them with perf report")),
+        PerfDataFlaw::SeveralFiles { path } => Ok(limited(
+            &format!("the names in {path} may be those of another build"),
+            "several files have had this path, in containers or one after another, and perf has noted one build id",
+        )
+        .fix("record it again with: perf record --buildid-mmap")),
         PerfDataFlaw::FramePointers => Ok(limited(
             "callers may be missing from these stacks without a mark",
             "perf has followed frame pointers, which skips the caller of a function that keeps none",

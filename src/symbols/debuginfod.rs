@@ -228,6 +228,11 @@ impl Server {
         match response.status() {
             StatusCode::OK => {}
             StatusCode::NOT_FOUND => return Err(Failure::NotThere),
+            status if status.is_redirection() => {
+                return Err(Failure::OfFile(
+                    "it redirects to another address, which safeprof does not follow".into(),
+                ));
+            }
             status => return Err(Failure::OfFile(format!("it answered {status}"))),
         }
         let too_large = || {
@@ -273,7 +278,14 @@ impl Artifact<'_> {
                 let encode = |step: &str| {
                     form_urlencoded::byte_serialize(step.as_bytes()).collect::<String>()
                 };
-                let steps: Vec<_> = path.strip_prefix('/')?.split('/').map(encode).collect();
+                let mut steps = Vec::new();
+                for step in path.strip_prefix('/')?.split('/') {
+                    match step {
+                        "" | "." => {}
+                        ".." => drop(steps.pop()),
+                        name => steps.push(encode(name)),
+                    }
+                }
                 let name = path.replace('#', "#_").replace('/', "##");
                 (format!("source/{}", steps.join("/").replace('+', "%20")), format!("source{name}"))
             }
@@ -293,6 +305,10 @@ impl Artifact<'_> {
 fn keep(mut file: &File, path: &Path) -> io::Result<()> {
     let directory = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
     make_directory(directory)?;
+    let bytes = file.metadata()?.len();
+    if Space::of(file).is_some_and(|it| it.after(bytes).is_short()) {
+        return Err(io::ErrorKind::StorageFull.into());
+    }
     let mut copy = tempfile::NamedTempFile::new_in(directory)?;
     file.rewind()?;
     io::copy(&mut file, copy.as_file_mut())?;

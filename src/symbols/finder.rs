@@ -92,11 +92,18 @@ impl Finder {
         artifact: Artifact,
         worker: &SymbolReader,
     ) -> Option<File> {
-        let is_right = |file: &File| {
-            matches!(artifact, Artifact::Source(_))
-                || worker.identify(file).is_ok_and(|it| *it.build_id == *module.build_id)
-        };
+        let is_right =
+            |file: &File| worker.identify(file).is_ok_and(|it| *it.build_id == *module.build_id);
         self.servers.as_mut()?.fetch(module, artifact, &self.progress, is_right)
+    }
+
+    pub fn download_source(
+        &mut self,
+        module: &Module,
+        path: &str,
+        is_right: impl Fn(&File) -> bool,
+    ) -> Option<File> {
+        self.servers.as_mut()?.fetch(module, Artifact::Source(path), &self.progress, is_right)
     }
 
     fn local(

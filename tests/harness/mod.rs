@@ -9,7 +9,7 @@ mod workload;
 
 use std::time::{Duration, Instant};
 
-pub use process::Process;
+pub use process::{Process, started_in};
 pub use report::{Report, share_pct};
 pub use run::{Outcome, Running};
 pub use scene::Scene;

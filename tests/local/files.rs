@@ -46,7 +46,7 @@ fn a_file_that_is_no_recording_is_named_for_what_it_is() {
     let files = [
         ("", "not-a-recording", "empty"),
         ("some notes of mine\n", "not-a-recording", "safeprof.data"),
-        ("PERFILE2h\0\0\0\0\0\0\0", "not-a-recording", "perf "),
+        ("PERFILE2h\0\0\0\0\0\0\0", "perf-data-unusable", "cut short"),
         ("SAFEPROF\x4d\0\0\0", "recording-too-new", "77"),
     ];
     for (contents, code, detail) in files {

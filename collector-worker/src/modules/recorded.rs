@@ -16,7 +16,8 @@ const PERF_BUILD_ID_BYTES: usize = 20;
 pub struct Recorded {
     /// Empty if perf has recorded none.
     pub build_id: Vec<u8>,
-    pub inode: u64,
+    /// The inode's number and generation, which are 0 if unknown.
+    pub inode: (u64, u64),
     /// The kernel's release.
     pub release: String,
     pub limits: Limits,

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use linux_perf_data::linux_perf_event_reader::{
-    BranchSampleFormat, HardwareEventId, PerfEventType, SampleFormat, SamplingPolicy,
+    AttrFlags, BranchSampleFormat, HardwareEventId, PerfEventType, SampleFormat, SamplingPolicy,
     SoftwareCounterType,
 };
 use linux_perf_data::{AttributeDescription, DsoKey, Endianness, PerfFile};
@@ -17,6 +17,9 @@ use crate::event::TaskName;
 
 /// perf's name for the kernel's own code.
 pub const KERNEL: &[u8] = b"[kernel.kallsyms]";
+/// `perf.data` does not say how fast the CPU ran. With one length for all files, a comparison of two
+/// is a comparison of their cycles.
+const CYCLE_NS: f64 = 1.0 / 3.0;
 const MAX_TEXT_CHARACTERS: usize = 1000;
 const MAX_BUILD_ID_BYTES: usize = 64;
 
@@ -33,6 +36,8 @@ pub struct Header {
     pub build_ids: FxHashMap<Vec<u8>, Vec<u8>>,
     pub start: Start,
     command_line: Vec<String>,
+    /// With `--pid` or `-a`, a command only sets the length of the recording.
+    samples_a_command: bool,
 }
 
 /// What an event counts, if that is a measure of CPU time.
@@ -63,8 +68,11 @@ impl Header {
             let why = "its samples hold counter values, as the modifier :S asks for".into();
             return Err(PerfDataFlaw::Unreadable { why });
         }
-        // A hybrid CPU has an event of cycles for each kind of core.
-        let is_used = |it: &AttributeDescription| unit_of(it) == Some(unit);
+        let alike: Vec<_> = all.iter().filter(|it| unit_of(it) == Some(unit)).collect();
+        let is_used = |it: &AttributeDescription| {
+            let at = alike.iter().position(|other| std::ptr::eq(*other, it));
+            at.is_some_and(|at| !alike.iter().take(at).any(|earlier| overlap(earlier, it)))
+        };
         let period = |it: &AttributeDescription| match it.attr.sampling_policy {
             SamplingPolicy::Period(period) => period.get(),
             _ => 1,
@@ -83,6 +91,7 @@ impl Header {
             },
             stack_copy_bytes: first.attr.sample_stack_user,
             event: if unit == Unit::Cycles { "cycles" } else { "cpu-clock" }.into(),
+            ns_per_period: if unit == Unit::Cycles { CYCLE_NS } else { 1.0 },
             method: Start::PERF.into(),
             ..Start::default()
         };
@@ -96,6 +105,7 @@ impl Header {
             has_times: first.attr.sample_format.contains(SampleFormat::TIME),
             build_ids: build_ids.filter(|(_, id)| id.len() <= MAX_BUILD_ID_BYTES).collect(),
             start,
+            samples_a_command: first.attr.flags.contains(AttrFlags::ENABLE_ON_EXEC),
             command_line: command_line.into_iter().map(Into::into).collect(),
         })
     }
@@ -109,7 +119,8 @@ impl Header {
         written: Duration,
     ) -> Start {
         let name = launched.map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned());
-        let command = name.and_then(|name| command_in(&self.command_line, &name));
+        let command =
+            name.filter(|_| self.samples_a_command).map(|it| command_in(&self.command_line, &it));
         let began = written.saturating_sub(Duration::from_nanos(range_ns.end - range_ns.start));
         Start {
             time_ns: range_ns.start,
@@ -117,28 +128,18 @@ impl Header {
             unix_time_ns: began.as_nanos().try_into().unwrap_or(0),
             is_launched: command.is_some(),
             scope: if command.is_some() { "task" } else { "system" }.into(),
-            target: command.map_or("what perf has sampled".into(), |it| shortened(&quoted(it))),
+            target: command.map_or("what perf has sampled".into(), |it| shortened(&it)),
             ..self.start
         }
     }
 }
 
-/// The command at the end of perf's command line. `None` if it only sets the length of a recording
-/// of other processes.
-fn command_in<'a>(words: &'a [String], name: &str) -> Option<&'a [String]> {
+/// The command at the end of perf's command line, which not every perf records in full.
+fn command_in(words: &[String], name: &str) -> String {
     let is_program = |word: &String| word.rsplit('/').next().is_some_and(|it| it.starts_with(name));
     let after_dashes = words.iter().position(|word| word == "--").map(|at| at + 1);
-    let at = after_dashes.or_else(|| Some(2 + words.get(2..)?.iter().position(is_program)?))?;
-    let (options, command) = words.split_at_checked(at)?;
-    let names_a_target = |word: &String| {
-        let long = ["--all-cpus", "--pid", "--tid", "--uid", "--cpu"]
-            .iter()
-            .any(|it| word.starts_with(it));
-        // Flags without a value can be joined, as in `-ga`.
-        let short = word.strip_prefix('-').map(|it| it.trim_start_matches(['g', 'q', 'v']));
-        long || short.is_some_and(|it| it.starts_with(['a', 'p', 't', 'u', 'C']))
-    };
-    (!options.iter().any(names_a_target)).then_some(command)
+    let at = after_dashes.or_else(|| Some(2 + words.get(2..)?.iter().position(is_program)?));
+    at.and_then(|at| words.get(at..)).map_or_else(|| name.into(), quoted)
 }
 
 fn unit_of(event: &AttributeDescription) -> Option<Unit> {
@@ -157,6 +158,14 @@ fn unit_of(event: &AttributeDescription) -> Option<Unit> {
     }
 }
 
+/// Whether two events sample the same time. A hybrid CPU has a PMU for each kind of core.
+fn overlap(a: &AttributeDescription, b: &AttributeDescription) -> bool {
+    let [pmu_a, pmu_b] = [a, b].map(|it| Some(it.name.as_deref()?.split_once('/')?.0));
+    let both_sides = AttrFlags::EXCLUDE_USER | AttrFlags::EXCLUDE_KERNEL;
+    pmu_a.zip(pmu_b).is_none_or(|(a, b)| a == b)
+        && !(a.attr.flags | b.attr.flags).contains(both_sides)
+}
+
 /// perf adds such an event to track mappings. It has no samples.
 fn is_dummy(event: &AttributeDescription) -> bool {
     matches!(event.attr.type_, PerfEventType::Software(SoftwareCounterType::Dummy))
@@ -171,23 +180,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_command_counts_only_if_it_is_what_was_sampled() {
+    fn the_command_is_found_by_the_name_of_its_process() {
         for (line, name, expected) in [
-            ("perf record -g -o app.data -- ./app -p 1", "app", Some("./app -p 1")),
+            ("perf record -g -o app.data -- ./app -p 1", "app", "./app -p 1"),
             (
-                "perf record --call-graph dwarf /bin/a_very_long_program x",
+                "perf record -g /bin/a_very_long_program x",
                 "a_very_long_pro",
-                Some("/bin/a_very_long_program x"),
+                "/bin/a_very_long_program x",
             ),
-            ("perf record -ga sleep 1", "sleep", None),
-            ("perf record --pid=7 -- sleep 1", "sleep", None),
+            ("perf", "app", "app"),
         ] {
             let words: Vec<_> = line.split(' ').map(String::from).collect();
-            assert_eq!(
-                command_in(&words, name).map(|it| it.join(" ")).as_deref(),
-                expected,
-                "{line}"
-            );
+            assert_eq!(command_in(&words, name), expected);
         }
     }
 }

@@ -54,6 +54,8 @@ struct Converter {
     timeline: Timeline,
     /// A number for each mapped file. It stands in for the inode, which perf may not have recorded.
     files: FxHashMap<(Vec<u8>, Vec<u8>, u64), u64>,
+    /// The first inode at each path that has a build id in the header.
+    first_inodes: FxHashMap<Vec<u8>, u64>,
     /// The samples whose user addresses are yet to come, by their cookie.
     deferred: BTreeMap<u64, Vec<Taken<'static>>>,
     /// The first program that was executed, which is perf's command if it has one.
@@ -61,6 +63,7 @@ struct Converter {
     has_kernel_symbols: bool,
     has_kernel_samples: bool,
     has_chains: bool,
+    has_idle_samples: bool,
 }
 
 pub fn convert(recording: File, broker: OwnedFd, limits: Limits) -> io::Result<()> {
@@ -109,10 +112,12 @@ impl Converter {
             timeline: Timeline::default(),
             files: FxHashMap::default(),
             deferred: BTreeMap::new(),
- launched: None,
+            launched: None,
             has_kernel_symbols: false,
             has_kernel_samples: false,
             has_chains: false,
+            has_idle_samples: false,
+            first_inodes: FxHashMap::default(),
         }
     }
 
@@ -162,10 +167,14 @@ impl Converter {
         match raw.parse()? {
             EventRecord::Sample(record) => {
                 let period = record.period.or(fixed_period).unwrap_or(1);
-                let assumed_ns = self.timeline.assumed_time_ns(period, self.header.counts_time);
+                // Without times, it is as if all threads had run in turn without a pause.
+                let length_ns = (period as f64 * self.header.start.ns_per_period) as u64;
+                let assumed_ns = self.timeline.range_ns().end.saturating_add(length_ns);
                 let taken = Taken::of(&record, (assumed_ns, period), self.header.has_call_graph);
                 match taken.cookie {
-                    Some(cookie) => self.deferred.entry(cookie).or_default().push(taken.into_owned()),
+                    Some(cookie) => {
+                        self.deferred.entry(cookie).or_default().push(taken.into_owned())
+                    }
                     None => self.record(&taken),
                 }
             }
@@ -188,8 +197,8 @@ impl Converter {
     }
 
     fn map(&mut self, time_ns: u64, mapped: Mapped) {
-        let Mapped { task, addresses, file_offset, path, build_id, inode, .. } = mapped;
-        let build_id = build_id.or_else(|| self.header.build_ids.get(&path).cloned());
+        let Mapped { task, addresses, file_offset, path, build_id, inode, generation, .. } = mapped;
+        let build_id = build_id.or_else(|| self.build_id_in_header(&path, inode));
         let (build_id, next) = (build_id.unwrap_or_default(), self.files.len() as u64 + 1);
         let has_file = path.starts_with(b"/") && !path.starts_with(b"//anon") || path == b"[vdso]";
         let number = match has_file {
@@ -201,9 +210,25 @@ impl Converter {
         let region = Region { start, end, file_offset, file, generation: None, path };
         if !region.is_anonymous() {
             let (release, limits) = (self.header.start.kernel.clone(), self.modules.limits);
-            self.modules.expect(&region, Recorded { build_id, inode, release, limits });
+            self.modules.expect(
+                &region,
+                Recorded { build_id, inode: (inode, generation), release, limits },
+            );
         }
         self.apply(time_ns, &Change::Map { task, region });
+    }
+
+    /// The header has one build id for each path. It cannot be that of a second file there too.
+    fn build_id_in_header(&mut self, path: &[u8], inode: u64) -> Option<Vec<u8>> {
+        let build_id = self.header.build_ids.get(path)?;
+        if *self.first_inodes.entry(path.to_vec()).or_insert(inode) == inode {
+            return Some(build_id.clone());
+        }
+        if !self.files.contains_key(&(path.to_vec(), Vec::new(), inode)) {
+            let path = String::from_utf8_lossy(path).into();
+            self.broker.report_problem(Problem::PerfData(PerfDataFlaw::SeveralFiles { path }));
+        }
+        None
     }
 
     /// The kernel's mapping is named after a symbol, and has that symbol's address as its offset.
@@ -220,6 +245,11 @@ impl Converter {
     fn record(&mut self, taken: &Taken) {
         let (sample, period) = (&taken.sample(), taken.period);
         let (task, time_ns) = (sample.head.task, sample.head.time_ns);
+        // Unlike cycles, a clock goes on while the CPU is idle.
+        if task.tid == 0 && self.header.counts_time {
+            self.has_idle_samples = true;
+            return;
+        }
         let Self { tasks, modules, broker, output, .. } = self;
         let (process, tables) = (tasks.sampled(task, time_ns, modules, broker), &mut output.tables);
         let thread_name = process.thread_name(task.tid).or(process.name).unwrap_or_default();
@@ -227,7 +257,7 @@ impl Converter {
         let (stack, _) =
             self.stacks.walk(sample, &[], WalkContext { process, modules, broker, tables });
         output.add_event(time_ns, ThreadStack { thread, stack }, Measure::Period, (period, 0));
-        self.timeline.add(task.tid, time_ns, period);
+        self.timeline.add(time_ns, period);
         self.has_kernel_samples |= sample.chain(ChainMarker::Kernel).next().is_some();
         self.has_chains |= sample.head.user == UserState::Chain;
     }
@@ -244,21 +274,22 @@ impl Converter {
             header.other_events.clone().map(|names| PerfDataFlaw::OtherEvents { names }),
             (!header.has_call_graph).then_some(PerfDataFlaw::NoCallGraph),
             (!header.has_times).then_some(PerfDataFlaw::NoTimes),
+            (!header.counts_time).then_some(PerfDataFlaw::Cycles),
+            self.has_idle_samples.then_some(PerfDataFlaw::Idle),
             self.has_chains.then_some(PerfDataFlaw::FramePointers),
             (self.has_kernel_samples && !self.has_kernel_symbols)
                 .then_some(PerfDataFlaw::NoKernelSymbols),
         ];
         flaws.into_iter().flatten().for_each(|flaw| broker.report_problem(Problem::PerfData(flaw)));
 
-        let (ns_per_period, range_ns) =
-            (timeline.ns_per_period(header.counts_time), timeline.range_ns());
+        let (ns_per_period, range_ns) = (header.start.ns_per_period, timeline.range_ns());
         for some in timeline.intervals(ns_per_period).chunks(INTERVALS_PER_CHUNK) {
             output
                 .add_records(&Chunk { intervals: some.to_vec(), ..Chunk::default() }, &mut broker);
         }
         let end = Some(End { time_ns: range_ns.end, ..End::default() });
         let mut start = header.into_start(self.launched, range_ns, written);
-        (start.ns_per_period, start.kernel_stacks) = (ns_per_period, self.has_kernel_samples);
+        start.kernel_stacks = self.has_kernel_samples;
         output.add_records(&Chunk { start: Some(start), end, ..Chunk::default() }, &mut broker);
 
         let job = sources::Job { output: &mut output, broker: &mut broker, limits: modules.limits };

@@ -3,7 +3,9 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use linux_perf_data::linux_perf_event_reader::{CpuMode, EventRecord, Mmap2FileId, RawEventRecord, RecordType, SampleRecord};
+use linux_perf_data::linux_perf_event_reader::{
+    CpuMode, EventRecord, Mmap2FileId, RawEventRecord, RecordType, SampleRecord,
+};
 use safeprof_protocol::broker::MAX_PATH_BYTES;
 use safeprof_protocol::worker::SAMPLED_REGISTERS;
 
@@ -22,8 +24,9 @@ pub struct Mapped {
     pub file_offset: u64,
     pub path: Vec<u8>,
     pub build_id: Option<Vec<u8>>,
-    /// 0 if perf has not recorded it.
+    /// These two are 0 if perf has not recorded them.
     pub inode: u64,
+    pub generation: u64,
     pub is_kernel: bool,
 }
 
@@ -88,10 +91,10 @@ impl Mapped {
             }
             _ => return None,
         };
-        let (build_id, inode) = match id {
-            Some(Mmap2FileId::BuildId(id)) => (Some(id.clone()).filter(|id| !id.is_empty()), 0),
-            Some(Mmap2FileId::InodeAndVersion(file)) => (None, file.inode),
-            None => (None, 0),
+        let (build_id, inode, generation) = match id {
+            Some(Mmap2FileId::BuildId(id)) => (Some(id.clone()).filter(|id| !id.is_empty()), 0, 0),
+            Some(Mmap2FileId::InodeAndVersion(file)) => (None, file.inode, file.inode_generation),
+            None => (None, 0, 0),
         };
         (path.len() <= MAX_PATH_BYTES).then(|| Self {
             task,
@@ -100,6 +103,7 @@ impl Mapped {
             path: path.as_slice().into_owned(),
             build_id,
             inode,
+            generation,
             is_kernel: mode == CpuMode::Kernel,
         })
     }
@@ -107,7 +111,11 @@ impl Mapped {
 
 impl<'a> Taken<'a> {
     /// `time_ns` and `period` hold for a record that has none of its own.
-    pub fn of(record: &SampleRecord<'a>, (time_ns, period): (u64, u64), has_call_graph: bool) -> Self {
+    pub fn of(
+        record: &SampleRecord<'a>,
+        (time_ns, period): (u64, u64),
+        has_call_graph: bool,
+    ) -> Self {
         let mut chain: Vec<_> = record
             .callchain
             .iter()

@@ -46,6 +46,8 @@ pub(crate) struct Input {
     strings: Vec<String>,
     modules: Vec<crate::records::Module>,
     frames: Vec<(Frame, Vec<Line>)>,
+    /// The number of lines that frames have been given.
+    lines: usize,
     /// Each stack's caller and innermost frame. A caller has a lower id.
     stacks: Vec<(u32, u32)>,
     threads: Vec<Thread>,
@@ -70,6 +72,16 @@ impl Input {
         Output::of(self)
     }
 
+    pub fn entries(&self) -> usize {
+        let names = self.strings.len() + self.modules.len() + self.threads.len();
+        self.generations.len()
+            + names
+            + self.frames.len()
+            + self.lines
+            + self.stacks.len()
+            + self.samples.len()
+    }
+
     pub fn add(&mut self, batch: Batch) {
         let ids = self.generations.entry(batch.generation).or_default();
         let samples: Vec<_> = batch.samples().collect();
@@ -88,6 +100,7 @@ impl Input {
         for Source { frame, lines } in batch.sources {
             let index = ids.frames.get(frame).and_then(|id| id.checked_sub(1));
             if let Some((_, known)) = index.and_then(|index| self.frames.get_mut(index as usize)) {
+                self.lines += lines.len();
                 *known = lines.into_iter().map(|line| line_with(line, string)).collect();
             }
         }

@@ -1,8 +1,10 @@
 //! Tells the waits of threads that have nothing to do from the waits that delay work.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use safeprof_recording::records::Measure;
-use safeprof_recording::{Event, Id, Profile, Stack, Thread};
+use safeprof_recording::{Event, Id, Profile, Thread};
 
 use crate::span::Span;
 
@@ -50,9 +52,10 @@ enum Purpose {
 
 /// The classification of a profile's waits. It rests on the whole profile, whatever the filters.
 pub struct Idleness {
-    by_stack: Vec<Purpose>,
-    /// The share of the run that each thread spent in each stack.
-    shares: FxHashMap<(Id<Thread>, Id<Stack>), f64>,
+    /// Each stack's purpose, and a hash of its functions, which equal stacks with two ids share.
+    by_stack: Vec<(Purpose, u64)>,
+    /// The share of the run that each thread spent in each stack, by its hash.
+    shares: FxHashMap<(Id<Thread>, u64), f64>,
 }
 
 impl Idleness {
@@ -61,21 +64,26 @@ impl Idleness {
             profile.functions.iter().map(|(id, _)| purpose(profile.name(id))).collect();
         let mut by_stack = Vec::new();
         for (_, stack) in profile.stacks.iter() {
-            let outer = stack.caller.map_or(Purpose::Unknown, |caller| by_stack[caller.index()]);
-            by_stack.push(outer.max(by_function[stack.location.function.index()]));
+            let (outer, hash) =
+                stack.caller.map_or((Purpose::Unknown, 0), |caller| by_stack[caller.index()]);
+            let function = stack.location.function.index();
+            by_stack
+                .push((outer.max(by_function[function]), FxBuildHasher.hash_one((hash, function))));
         }
         let (mut shares, length_ns) = (FxHashMap::default(), Span::of(profile).length_ns as f64);
         for Event { sample, .. } in profile.events.iter().filter(|it| it.measure.state().is_some())
         {
-            *shares.entry((sample.thread, sample.stack)).or_default() += sample.weight / length_ns;
+            let (_, hash) = by_stack[sample.stack.index()];
+            *shares.entry((sample.thread, hash)).or_default() += sample.weight / length_ns;
         }
         Self { by_stack, shares }
     }
 
     pub fn is_idle(&self, Event { measure, sample }: &Event) -> bool {
-        let share = self.shares.get(&(sample.thread, sample.stack)).copied().unwrap_or(0.0);
+        let (purpose, hash) = self.by_stack[sample.stack.index()];
+        let share = self.shares.get(&(sample.thread, hash)).copied().unwrap_or(0.0);
         matches!(measure, Measure::Sleeping | Measure::Lock)
-            && match self.by_stack[sample.stack.index()] {
+            && match purpose {
                 Purpose::Unknown => share >= IDLE_SHARE,
                 Purpose::AwaitsWork => true,
                 Purpose::Contends => false,

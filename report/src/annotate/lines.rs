@@ -139,6 +139,8 @@ impl<'a> Sources<'a> {
             path,
             module: module.map(|it| &profile.modules[it]),
             addresses: &tally.addresses.keys().copied().take(MAX_ADDRESSES).collect::<Vec<_>>(),
+            is_compiled: modified_ns.is_some()
+                || module.is_some_and(|it| !profile.modules[it].build_id.is_empty()),
             built_ns: modified_ns
                 .or(profile.start.as_ref().map(|start| start.to_unix_ns(start.time_ns)))
                 .unwrap_or(0),

@@ -41,7 +41,8 @@ pub struct WantedSource<'a> {
     pub module: Option<&'a Module>,
     /// Some addresses of code that was compiled from it.
     pub addresses: &'a [u64],
-    /// The Unix time by which it had been compiled.
+    pub is_compiled: bool,
+    /// The Unix time at which the module was last modified or, failing that, the recording began.
     pub built_ns: u64,
     /// Whether the listed function is in it, and not only something that it inlines.
     pub is_own: bool,
@@ -68,7 +69,7 @@ pub enum Status {
     Unverified,
     Changed,
     Missing,
-    /// Source text was not asked for.
+    /// Source text was not asked for, or too much has been read already.
     Unread,
 }
 
@@ -203,6 +204,10 @@ impl Annotation {
     pub fn abridge(&mut self) {
         abridge(&mut self.lines, 3, |row| &mut row.shares);
         self.instructions.iter_mut().for_each(|rows| abridge(rows, 6, |row| &mut row.shares));
+    }
+
+    pub fn write_json(&self, out: &mut dyn Write) -> io::Result<()> {
+        crate::json::write_pretty(self, out)
     }
 
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {

@@ -171,9 +171,9 @@ proptest! {
         let (old, new) = (read(&old), read(&new));
         let (before, after) = (Selection::all(&old), Selection::all(&new));
         render(&old, &before, Format::Pprof, &mut std::io::sink()).unwrap();
-        let mut outputs = [Format::Svg, Format::Firefox].map(|format| report(&old, format)).to_vec();
+        let mut outputs = [Format::Svg, Format::Firefox, Format::Json].map(|format| report(&old, format)).to_vec();
         outputs.push(safeprof_report::html::data(&old, &before, &[]).unwrap());
-        prop_assert!(!outputs[2].contains('<'));
+        prop_assert!(!outputs[3].contains('<'));
         let mut comparison = Diff::new([(&old, &before), (&new, &after)], Analysis::Cpu, None);
         comparison.fails_above(10.0);
         for format in [diff::Format::Text, diff::Format::Markdown, diff::Format::Svg] {

@@ -1,9 +1,10 @@
 //! Tests of crash reports, and of small recordings that would make huge reports without limits.
 
+use safeprof_recording::Tail;
 use safeprof_recording::records::{Activity, Crash, Thread};
 use safeprof_report::{Format, Selection, render};
 
-use crate::recorder::{MS, Recorder, read};
+use crate::recorder::{MS, Recorder, file, read, report};
 
 fn one_deep_stack() -> Recorder {
     let mut recorder = Recorder::new();
@@ -55,4 +56,21 @@ fn threads_cannot_multiply_a_stack_without_limit() {
     let profile = read(&recorder.chunks());
     let outcome = render(&profile, &Selection::all(&profile), Format::Firefox, &mut Vec::new());
     assert!(outcome.unwrap_err().to_string().contains("narrow it with --pid or --thread"));
+}
+
+#[test]
+fn a_tail_has_the_last_seconds_wherever_the_file_was_cut_while_it_grew() {
+    let mut recorder = Recorder::new();
+    for name in ["early", "early", "late", "late"] {
+        recorder.second(Activity::Sampling, 1000).samples(1000, &format!("app/main/{name}"));
+    }
+    let [samples, rest] = recorder.chunks();
+    let bytes = file(&[rest, samples]);
+    for cut in file(&[]).len()..bytes.len() {
+        let mut tail = Tail::new(2_000_000_000);
+        tail.read(&bytes[..cut]).unwrap();
+        tail.read(&bytes[tail.offset() as usize..]).unwrap();
+        let folded = report(&tail.profile().unwrap(), Format::Folded);
+        assert_eq!(folded, "app;main;late 2000000\n", "cut at {cut}");
+    }
 }

@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod analyses;
+mod findings;
 mod formats;
 mod hostile;
 mod limits;

@@ -38,7 +38,7 @@ pub fn lines(recording: &Path, memory_bytes: u64) -> Vec<String> {
     let is_small = recording.metadata().is_ok_and(|file| file.len() <= MAX_RECORDING_BYTES);
     let mut report = Command::new("/proc/self/exe");
     report.args(["report", "--format", "json", "--"]).arg(recording).stderr(Stdio::null());
-    sys::limit_memory(&mut report, memory_bytes);
+    sys::limit(&mut report, vec![(nix::sys::resource::Resource::RLIMIT_DATA, memory_bytes)]);
     let output = is_small.then(|| output_within(&mut report, TIMEOUT, MAX_REPORT_BYTES)).flatten();
     let Some(Report { crashes }) = output.and_then(|it| serde_json::from_slice(&it).ok()) else {
         return vec!["crash: the report has the last sampled stacks".into()];

@@ -100,8 +100,14 @@ impl Feed {
                 Diagnostic::new(Code::RecordingUnreadable, "cannot read the temporary recording")
                     .cause(error)
             })?,
-            Source::Growing(input, tail) => follow(&input.file, tail, input.is_being_written())
-                .map_err(|error| input.unreadable(error))?,
+            Source::Growing(input, tail) => {
+                let is_live = input.is_being_written();
+                match follow(&input.file, tail, is_live) {
+                    Ok(None) if !is_live => Err(ReadError::Empty),
+                    outcome => outcome,
+                }
+                .map_err(|error| input.unreadable(error))?
+            }
             Source::Store(input) => Some(latest_of(input, self.window)?),
             Source::Finished(profile) => {
                 profile.take().map(|profile| Update { profile, is_live: false })

@@ -64,8 +64,8 @@ pub fn watch_file(options: &cli::Top) -> Result<(), Diagnostic> {
             error.fix("name a recording or a store, or a target: --pid PID, --all, or -- COMMAND")
         }
     })?;
-    let keeper = uses_screen(options).then(|| Keeper::start(None, None)).transpose();
-    let keeper = keeper.map_err(|error| system_call_failed("start a process", error))?;
+    let keeper = uses_screen(options).then(|| Keeper::start(None, None, ())).transpose();
+    let keeper = keeper.map_err(cannot_fork)?.map(|(keeper, ())| keeper);
     let progress = prepare(
         slice::from_mut(&mut input),
         &mut Symbols::start(&cli::Symbols::default(), false)?,
@@ -83,12 +83,15 @@ pub fn watch_target(options: &cli::Top) -> Result<Exit, Diagnostic> {
             .cause(error)
             .fix("name another directory in TMPDIR")
     })?;
-    let mut viewer = Viewer::start(reading, options)
-        .map_err(|error| system_call_failed("start a process", error))?;
+    let (mut viewer, writing) = Viewer::start(reading, writing, options).map_err(cannot_fork)?;
     let config = options.config(Output::Unnamed(writing));
     let launcher =
         Launcher::start(config.command(), options.sampling.user.as_deref(), config.own_cpus())?;
     collection::run(&config, Some(launcher), &mut viewer)
+}
+
+fn cannot_fork(error: io::Error) -> Diagnostic {
+    system_call_failed("start a process", error)
 }
 
 fn uses_screen(options: &cli::Top) -> bool {
@@ -105,23 +108,32 @@ fn unnamed_file() -> io::Result<(File, File)> {
 
 impl Viewer {
     /// Also leads those of our standard descriptors elsewhere that the screen is about to take.
-    fn start(recording: File, options: &cli::Top) -> io::Result<Self> {
+    fn start(recording: File, writing: File, options: &cli::Top) -> io::Result<(Self, File)> {
         let ((has_ended, ended), (gone, is_gone)) = (io::pipe()?, io::pipe()?);
         let (held, output) = uses_screen(options).then(io::pipe).transpose()?.unzip();
         let view = || {
             let _ = move_to_housekeeping(Cpus::Inherited);
             drop_capabilities([])?;
-            let mut is_gone = Some(is_gone);
-            let keeper = held.map(|held| Keeper::start(Some(held), is_gone.take())).transpose();
-            let keeper = keeper.map_err(|error| system_call_failed("start a process", error))?;
+            // Whoever is at the other end of the command's pipes must not wait for us.
+            sys::close_inherited_descriptors();
+            if !io::stdin().is_terminal() {
+                let _ = File::open("/dev/null").map(dup2_stdin);
+            }
+            let (keeper, recording) = match held {
+                Some(held) => Keeper::start(Some(held), Some(is_gone), recording)
+                    .map(|(keeper, recording)| (Some(keeper), recording))
+                    .map_err(cannot_fork)?,
+                None => (None, recording),
+            };
             viewer::run(Feed::of_target(recording, has_ended, options.window), keeper, options.once)
         };
-        let (pid, (ended, gone, output)) = sys::fork((ended, gone, output), || {
-            u8::from(view().inspect_err(console::diagnose).is_err())
-        })?;
+        let (pid, (ended, gone, output, writing)) =
+            sys::fork((ended, gone, output, writing), || {
+                u8::from(view().inspect_err(console::diagnose).is_err())
+            })?;
         orphans::register_child(pid.as_raw().cast_unsigned());
         let terminal = output.map(|output| divert(&output)).transpose()?;
-        Ok(Self { pid, ended, gone, terminal })
+        Ok((Self { pid, ended, gone, terminal }, writing))
     }
 }
 
@@ -145,7 +157,9 @@ impl Caller for Viewer {
             Event::Recorded(summary) => {
                 let _ = self.ended.write_all(&[0]);
                 if summary.command_runs_on && is_readable(&self.gone, VIEWER_TIMEOUT) {
-                    console::say("safeprof: sampling has ended; the command runs on until it ends or you press Ctrl-C");
+                    console::say(
+                        "safeprof: sampling has ended; the command runs on until it ends or you press Ctrl-C",
+                    );
                 }
             }
             _ => {}

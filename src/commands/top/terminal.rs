@@ -60,16 +60,20 @@ pub fn is_readable(source: &impl AsFd, timeout: Duration) -> bool {
 
 impl Keeper {
     /// Forks. What comes through `output` is shown whenever the screen is not. `on_end` gets a byte
-    /// once the viewer has gone, and is closed when the keeper ends.
-    pub fn start(output: Option<PipeReader>, on_end: Option<PipeWriter>) -> io::Result<Self> {
+    /// once the viewer has gone, and is closed when the keeper ends. `ours` is closed in it.
+    pub fn start<T>(
+        output: Option<PipeReader>,
+        on_end: Option<PipeWriter>,
+        ours: T,
+    ) -> io::Result<(Self, T)> {
         let (orders, theirs) = UnixStream::pair()?;
-        let (_, orders) = sys::fork(orders, move || {
+        let (_, (orders, ours)) = sys::fork((orders, ours), move || {
             let _ = (setsid(), SigSet::all().thread_block(), drop_capabilities([]));
             let _ = nix::sys::prctl::set_name(c"terminal-keeper");
             keep(theirs, output, on_end);
             0
         })?;
-        Ok(Self { orders })
+        Ok((Self { orders }, ours))
     }
 
     /// Returns when the terminal has been changed.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use nix::unistd::{getpgrp, getsid};
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, Event};
@@ -22,6 +23,8 @@ use crate::diagnostics::system_call_failed;
 
 /// How often a signal or the end of the target is looked for.
 const TICK: Duration = Duration::from_millis(200);
+/// After Ctrl-Z, a shell has taken the terminal within this time.
+const TIME_FOR_THE_SHELL: Duration = Duration::from_secs(1);
 const TIME_BETWEEN_TABLES: Duration = Duration::from_secs(2);
 
 /// Its `Drop` would print to a terminal that may be gone, and the keeper does all that is needed.
@@ -89,10 +92,7 @@ fn on_screen(mut feed: Feed, mut keeper: Keeper) -> Result<(), Diagnostic> {
         }
         if is_suspended.swap(false, Ordering::Relaxed) {
             screen = None;
-            keeper
-                .use_screen(false)
-                .and_then(|()| signal_hook::low_level::raise(SIGSTOP))
-                .map_err(failed)?;
+            keeper.use_screen(false).and_then(|()| suspend(&feed)).map_err(failed)?;
         }
         if state.is_some() && screen.is_none() && terminal::is_usable() {
             keeper.use_screen(true).map_err(failed)?;
@@ -120,6 +120,16 @@ fn on_screen(mut feed: Feed, mut keeper: Keeper) -> Result<(), Diagnostic> {
         }
     }
     Ok(())
+}
+
+/// With a target, the collection's process is the one that stops, unless its command ignores Ctrl-Z.
+/// Without a shell, nobody would wake a stopped process.
+fn suspend(feed: &Feed) -> io::Result<()> {
+    if feed.is_target() || getsid(None) == Ok(getpgrp()) {
+        std::thread::sleep(TIME_FOR_THE_SHELL);
+        return Ok(());
+    }
+    signal_hook::low_level::raise(SIGSTOP)
 }
 
 /// Waits for keys, or for a change of size. `None` once the terminal has gone.

@@ -181,3 +181,9 @@ fn the_page_leads_from_the_timeline_to_the_spike() {
     scene.write("url", &viewer.url);
     run_in_chromium(&scene, "store.js");
 }
+
+#[test]
+fn top_shows_the_last_minute_of_a_store() {
+    let table = scene_with_store().run(&format!("safeprof top {STORE}")).exited(0).stdout;
+    assert!(table.contains("60.0 s: 0.50 CPUs busy") && table.contains("80.0%  query"), "{table}");
+}

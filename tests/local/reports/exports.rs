@@ -147,7 +147,7 @@ fn names_stay_text_in_every_format() {
 fn what_is_no_recording_is_named_by_every_command() {
     let scene = scene_with(&example());
     let prepare = "for ending in html svg json pprof; do safeprof report -o x.$ending; done
-        gzip -k safeprof.data; cp /bin/true program; touch empty; printf 'PERFILE2\\0\\0\\0\\0' >perf.data";
+        gzip -k safeprof.data; cp /bin/true program; touch empty";
     scene.run(prepare).exited(0);
     let files = [
         ("x.html", "web page"),
@@ -157,7 +157,6 @@ fn what_is_no_recording_is_named_by_every_command() {
         ("safeprof.data.gz", "must be unpacked"),
         ("program", "a program"),
         ("empty", "is empty"),
-        ("perf.data", "perf record"),
     ];
     for (file, kind) in files {
         for command in ["report", "view", "diff safeprof.data"] {
@@ -165,7 +164,7 @@ fn what_is_no_recording_is_named_by_every_command() {
             assert!(outcome.said("not-a-recording").stderr.contains(kind), "{command} {file}");
         }
     }
-    scene.run("safeprof bundle perf.data").exited(1).said("not-a-recording");
+    scene.run("safeprof bundle program").exited(1).said("not-a-recording");
 }
 
 #[test]
