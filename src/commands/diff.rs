@@ -50,7 +50,11 @@ pub fn run(options: &cli::Diff) -> Result<bool, Diagnostic> {
     symbols.warnings().iter().for_each(console::diagnose);
 
     progress.stage("Comparing");
-    let [before, after] = [&old, &new].map(|profile| Selection::narrowed(profile, &filter));
+    let [before, after] = [(&old, &options.before), (&new, after)].map(|(profile, path)| {
+        let mut selection = Selection::narrowed(profile, &filter);
+        selection.arguments.push(path.display().to_string());
+        selection
+    });
     // A filter need match only one recording, since what it selects may be new or gone.
     if before.is_empty() {
         filters::check_matched(&new, &after, &filter)?;

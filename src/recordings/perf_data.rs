@@ -19,15 +19,13 @@ use safeprof_recording::framing::file_header;
 use safeprof_report::number;
 
 use super::Input;
-use crate::broker::{
-    DebugFileQuery, SYSTEM_DIRECTORY, as_path, open_plain, open_program, our_vdso,
-};
+use crate::broker::{DebugFileQuery, SYSTEM_DIRECTORY, as_path, open_plain, open_program};
 use crate::console::Progress;
 use crate::diagnostics::system_call_failed;
 use crate::host::kernel::Kernel;
 use crate::host::{invoker, memory_file};
 use crate::lone_worker::LoneWorker;
-use crate::symbols::{Artifact, Symbols, perf_cache};
+use crate::symbols::{Artifact, Symbols, VDSO, own_vdso, perf_cache};
 use crate::sys;
 
 /// The magic numbers from little-endian and big-endian machines.
@@ -37,8 +35,6 @@ const MEMORY_BYTES: u64 = 4 << 30;
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(180);
 const MAX_PROBLEMS: usize = 1024;
 const MAX_NAMED_FILES: usize = 3;
-const VDSO: &[u8] = b"[vdso]";
-const MAX_VDSO_BYTES: u64 = 1 << 20;
 
 /// A worker that waits for its file.
 pub struct Converter {
@@ -181,11 +177,7 @@ fn by_build_id(
     attempt: usize,
     symbols: &mut Symbols,
 ) -> Option<File> {
-    let own = if path == VDSO {
-        our_vdso(&mut { MAX_VDSO_BYTES }).ok()
-    } else {
-        open_program(as_path(path))
-    };
+    let own = if path == VDSO { own_vdso() } else { open_program(as_path(path)) };
     let cached =
         ["elf", "vdso"].into_iter().filter_map(|name| open_program(&perf_cache(build_id, name)?));
     let given =
@@ -205,9 +197,7 @@ fn by_inode(
     data: &Metadata,
 ) -> Result<File, Unavailable> {
     if path == VDSO {
-        return our_vdso(&mut { MAX_VDSO_BYTES }).and_then(|it| {
-            is_running_kernel(release, &[]).then_some(it).ok_or(Unavailable::Replaced)
-        });
+        return own_vdso().filter(|_| is_running_kernel(release, &[])).ok_or(Unavailable::Replaced);
     }
     let file = open_program(as_path(path)).ok_or(Unavailable::Gone)?;
     let is_same =

@@ -13,11 +13,13 @@ use walkdir::WalkDir;
 
 use super::SymbolReader;
 use super::debuginfod::{Artifact, Debuginfod, hexadecimal};
-use crate::broker::{DebugFileQuery, SYSTEM_DIRECTORY, find_part, open_program};
+use crate::broker::{DebugFileQuery, SYSTEM_DIRECTORY, find_part, open_program, our_vdso};
 use crate::cli;
 use crate::console::Progress;
 use crate::host::invoker;
 
+pub const VDSO: &[u8] = b"[vdso]";
+const MAX_VDSO_BYTES: u64 = 1 << 20;
 /// The most directory entries that are searched for files with non-standard names.
 const MAX_ENTRIES_SEARCHED: usize = 20_000;
 
@@ -128,6 +130,7 @@ impl Finder {
                 .into_iter()
                 .filter(|it| it.is_absolute());
             candidates.extend(beside.chain(cached).filter_map(|path| open_program(&path)));
+            candidates.extend((module.path.as_bytes() == VDSO).then(own_vdso).flatten());
             candidates.extend(wanted.find(&[], &[SYSTEM_DIRECTORY.into()]));
         }
         let searched = || {
@@ -163,6 +166,10 @@ impl Finder {
             found
         })
     }
+}
+
+pub fn own_vdso() -> Option<File> {
+    our_vdso(&mut { MAX_VDSO_BYTES }).ok()
 }
 
 /// The path of a file in perf's cache of the programs that it has seen.

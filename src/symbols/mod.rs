@@ -14,7 +14,7 @@ use safeprof_recording::limits::MAX_INLINE_DEPTH;
 use safeprof_recording::{LateLine, LateName, Module};
 
 pub use self::debuginfod::Artifact;
-pub use self::finder::{Finder, perf_cache};
+pub use self::finder::{Finder, VDSO, own_vdso, perf_cache};
 pub use self::reader::SymbolReader;
 use crate::cli;
 use crate::console::Progress;

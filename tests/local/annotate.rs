@@ -94,13 +94,11 @@ fn a_changed_source_or_program_is_not_shown() {
 }
 
 #[test]
+#[ignore = "needs Clang: tests/run"]
 fn a_checksum_in_the_debug_information_decides() {
     let scene = built();
-    // Clang writes these by itself.
-    let script = r#"set -e; cc -O2 -gdwarf-5 -S $PWD/src/lines.c
-        sum=$(md5sum <src/lines.c | cut -c-32)
-        sed -Ei "s/^\s*\.file [0-9]+ .*/& md5 0x$sum/" lines.s; cc -gdwarf-5 lines.s -o app
-        safeprof collect -- ./app 0.2; mv src same; cp -r same edited; sed -i s/hot/hut/ edited/lines.c"#;
+    let script = "set -e; clang -O2 -gdwarf-5 src/lines.c -o app; safeprof collect -- ./app 0.2
+        mv src same; cp -r same edited; sed -i s/hot/hut/ edited/lines.c";
     scene.run(script).exited(0);
     let annotate =
         |it: &str| scene.json(&format!("safeprof annotate work --json --source-dir {it}"));

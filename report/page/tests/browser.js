@@ -1,12 +1,15 @@
-// Opens a page in the Chromium that is on PATH, or that CHROMIUM names.
+// Opens a page in the browser that SAFEPROF_BROWSER names, which is chromium or firefox-esr.
 
 import { execFileSync } from "node:child_process";
 import { pathToFileURL } from "node:url";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 
 export function launch() {
-  const executablePath = process.env.CHROMIUM ?? execFileSync("sh", ["-c", "command -v chromium"], { encoding: "utf8" }).trim();
-  return chromium.launch({ executablePath, args: ["--disable-gpu"] });
+  const name = process.env.SAFEPROF_BROWSER ?? "chromium";
+  const executablePath = execFileSync("sh", ["-c", 'command -v "$0"', name], { encoding: "utf8" }).trim();
+  if (!name.includes("firefox")) return chromium.launch({ executablePath, args: ["--disable-gpu"] });
+  // With this channel Playwright drives an ordinary Firefox. From 1.65 on it needs one newer than Debian's.
+  return firefox.launch({ executablePath, channel: "moz-firefox", firefoxUserPrefs: { "ui.systemUsesDarkTheme": 1 } });
 }
 
 /**
@@ -16,8 +19,8 @@ export function launch() {
  * @param {import("playwright-core").BrowserContextOptions} options
  */
 export async function open(browser, place, options = {}) {
-  const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, ...options });
-  const address = place.includes("://") ? place : pathToFileURL(place).href;
+  const page = await browser.newPage({ viewport: { width: 1280, height: 900 }, colorScheme: "dark", ...options });
+  const address = place.includes("://") ? place : new URL(place, pathToFileURL("./")).href;
   /** @type {string[]} */
   const troubles = [];
   page.setDefaultTimeout(60_000);

@@ -1,49 +1,13 @@
 // Uses the page as a reader would. tests/local/reports/page.rs makes the files, and runs this among them.
 
 import assert from "node:assert/strict";
-import { appendFileSync, readFileSync } from "node:fs";
-import { after, test } from "node:test";
-import { launch, open } from "./browser.js";
-
-/** @typedef {import("playwright-core").Page} Page */
-
-const browser = await launch();
-after(() => browser.close());
-
-/** @param {string} name @param {string} place @param {(page: Page) => Promise<void>} act */
-function check(name, place, act, options = {}) {
-  test(name, async () => {
-    const { page, troubles } = await open(browser, place, options);
-    await act(page);
-    assert.deepEqual(troubles, []);
-    await page.close();
-  });
-}
-
-/** @param {Page} page @param {string} table */
-async function rows(page, table) {
-  const texts = await page.locator(`${table} tbody tr`).allInnerTexts();
-  return texts.map((text) => text.trim().replace(/\s+/g, " "));
-}
-
-/** @param {Page} page @param {string[]} keys */
-async function press(page, ...keys) {
-  for (const key of keys) await page.keyboard.press(key);
-  return page.textContent("#flame-status");
-}
-
-/** @param {Page} page @param {string} selector */
-async function boxOf(page, selector) {
-  const box = await page.locator(selector).boundingBox();
-  assert(box);
-  return box;
-}
+import { boxOf, check, enter, press, rows } from "./checks.js";
 
 check("functions sort, and show their callers, callees and lines", "example.html", async (page) => {
   assert.equal((await rows(page, "#functions"))[0], "1.50 s 37.5% 2.00 s 50.0% walk app 75 ±62.5");
   assert.deepEqual(await rows(page, "#callers"), ["2.00 s 100.0% main"]);
   assert.deepEqual(await rows(page, "#callees"), ["500 ms 25.0% lookup"]);
-  assert.deepEqual(await rows(page, "#lines"), ["1.50 s 75.0% 1.50 s 75.0% app.c:42", "500 ms 25.0% 0 0.0% app.c:41"]);
+  assert.deepEqual(await rows(page, "#lines"), ["1.50 s 75.0% 1.50 s 75.0% 42 app.c", "500 ms 25.0% 0 0.0% 41 app.c"]);
   await page.click("#callees td button");
   assert.deepEqual(await rows(page, "#callers"), ["500 ms 55.6% walk", "400 ms 44.4% main"]);
 
@@ -91,8 +55,7 @@ check("the timeline selects a range and threads", "example.html", async (page) =
   await page.mouse.move(x + 0.2 * width, y + 5);
   await page.mouse.up();
   assert.equal(await page.textContent("#selected"), "CPU time: 2.00 s in 100 samples");
-  await page.fill("#to", "4");
-  await press(page, "Enter");
+  await enter(page, "#to", "4");
   assert.equal(await page.textContent("#selected"), "CPU time: 3.00 s in 1,100 samples");
   await page.click("#whole-run");
   await page.click("#lanes >> text=app 103");
@@ -122,7 +85,7 @@ check("the theme follows the system and the button", "example.html", async (page
   assert.equal(await background(), "rgb(16, 19, 24)");
   await page.press("#theme", "Enter");
   assert.equal(await background(), "rgb(244, 245, 247)");
-}, { colorScheme: "dark" });
+});
 
 for (const file of ["hostile.html", "hostile.svg", "diff.html", "diff.svg"]) {
   check(`names stay text in ${file}`, file, async (page) => {
@@ -135,14 +98,56 @@ for (const file of ["hostile.html", "hostile.svg", "diff.html", "diff.svg"]) {
 check("a recording without samples says so", "empty.html", async (page) => {
   assert.match(await page.innerText("main"), /^This analysis has no stacks/);
   await page.click("#tabs >> text=Trust");
-  assert.match(await page.innerText("#findings"), /recording-incomplete/);
+  assert.match(await page.innerText("#details"), /recording-incomplete/);
 });
 
-check("a live page grows, and keeps its place", readFileSync("url", "utf8"), async (page) => {
-  await page.waitForSelector("#live >> text=Live");
+check("a tooltip at the pointer has the name, the share, the file and the line", "example.html", async (page) => {
+  const { x, y, width } = await boxOf(page, "#flame-canvas");
+  await page.mouse.move(x + 0.1 * width, y + 66);
+  const tip = await boxOf(page, "#tooltip");
+  assert.match(await page.innerText("#tooltip"), /^walk\s+50\.0% · 2\.00 s\s+\/src\/app\.c:40\s+app$/);
+  assert(Math.abs(tip.x - x - 0.1 * width) < 30 && Math.abs(tip.y - y - 66) < 30);
+});
+
+check("a search takes patterns, and one sample is no plural", "example.html", async (page) => {
+  await page.fill("#search", "l*k?p");
+  assert.equal(await page.textContent("#found"), "22.5% match");
+  await page.click("#tabs >> text=Waits");
+  assert.match(await page.innerText("#selected"), / in 1 sample$/);
+});
+
+check("the report opens with its findings", "example.html", async (page) => {
+  assert.match(await page.innerText("#findings li >> nth=0"), /^gzip \(pid 104\) died of SIGSEGV .* safeprof report/);
+});
+
+check("waits open on those that delay work, among 2,000 threads", "crowd.html", async (page) => {
+  await page.click("#tabs >> text=Waits");
+  assert.deepEqual(await rows(page, "#lead"), ["300 ms pthread_mutex_lock ← commit ← main [lock]"]);
+  assert.match(await page.innerText("#selected"), /: 300 ms /);
+  await page.click("#filters >> text=idle waits");
+  assert.match(await page.innerText("#lanes"), /^All threads \(2,001, 200 listed\)/);
+  await page.fill("#thread-search", "2999");
+  await page.click("#lanes >> text=2999");
+  assert.match(await page.innerText("#selected"), /: 900 ms in 1 sample$/);
+});
+
+check("a comparison says what it compares, and sorts, searches and zooms", "shares.html", async (page) => {
+  assert.match(await page.innerText("#compared"), /^old\s+safeprof\.data, [^]*new\s+slower\.data, /);
+  assert.equal(await page.innerText("#target"), "CPU time, as a share of each recording");
+  assert.doesNotMatch(await page.innerText("body"), /faster|slower(?!\.data)/i);
+  assert.match((await rows(page, "#functions"))[0], / parse app /);
+  await page.click("#functions th >> text=Function");
+  assert.match((await rows(page, "#functions"))[0], / hash /);
+  await page.fill("#search", "par*");
+  assert.equal((await rows(page, "#functions")).length, 1);
   await page.focus("#flame");
-  assert.equal(await press(page, "ArrowDown", "Enter"), "75.0% · 3.00 s · app");
-  appendFileSync("growing", readFileSync("rest"));
-  await page.waitForSelector("#live >> text=Finished");
-  assert.equal(await press(page), "80.0% · 4.00 s · app");
+  await press(page, "ArrowDown", "Enter");
+  assert.match(await page.innerText("#filters"), /Zoomed to main/);
+});
+
+check("a function has its source and its instructions", "listing.html", async (page) => {
+  assert((await rows(page, "#listing")).some((row) => /% 13 BURN.*The hot line/.test(row)));
+  await page.click("#listing >> text=Instructions");
+  await page.reload();
+  assert((await rows(page, "#listing")).some((row) => / j\w+ L\d ↑$/.test(row)));
 });

@@ -66,7 +66,7 @@ test("the spike is compared with another range", async () => {
   await page.click("#compare");
   await drag(page, 1, 8);
   await page.click("#comparison");
-  assert.match((await page.textContent("tr.Slower")) ?? "", /vacuum/);
+  assert.match((await page.textContent("#functions tbody tr")) ?? "", /vacuum.*slower/);
   await page.goBack();
   await page.waitForSelector("#comparison:visible");
 });

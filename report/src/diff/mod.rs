@@ -57,6 +57,9 @@ pub struct Diff<'a> {
 /// A summary of one of the two recordings.
 #[derive(Serialize)]
 struct Side<'a> {
+    /// The file, as the user has named it.
+    #[serde(skip)]
+    source: String,
     target: &'a str,
     observed_s: f64,
     samples: usize,
@@ -128,7 +131,12 @@ impl<'a> Diff<'a> {
                 whole.add(side, sample.weight * scale);
             }
             let (target, samples) = (collection::target(profile), samples.len());
-            Side { target, observed_s: rounded(observed_s), samples }
+            Side {
+                source: selection.arguments.join(" "),
+                target,
+                observed_s: rounded(observed_s),
+                samples,
+            }
         });
 
         let totals = tree.totals(&own);
@@ -201,7 +209,7 @@ impl<'a> Diff<'a> {
             "functions": self.functions,
             "gate": self.gate,
         });
-        writeln!(out, "{report:#}")
+        crate::json::write_pretty(&report, out)
     }
 }
 

@@ -45,9 +45,15 @@ impl Diff<'_> {
     pub(super) fn facts(&self, quote: fn(&str) -> String) -> Vec<(&'static str, String)> {
         let [old, new] = self.sides.each_ref().map(|side| {
             let samples = count(side.samples, "sample", "samples");
-            format!("{}: {samples} in {:.2} s", quote(side.target), side.observed_s)
+            let names = [&*side.source, side.target].into_iter().filter(|it| !it.is_empty());
+            format!(
+                "{}: {samples} in {:.2} s",
+                names.map(quote).collect::<Vec<_>>().join(", "),
+                side.observed_s
+            )
         });
-        let mut facts = vec![("old", old), ("new", new), ("overall", self.phrase(&self.whole))];
+        let mut facts = vec![("old", old), ("new", new)];
+        facts.extend((self.basis != Basis::Share).then(|| ("overall", self.phrase(&self.whole))));
         facts.extend(self.gate.as_ref().map(|gate| ("gate", gate.sentence(quote))));
         facts
     }

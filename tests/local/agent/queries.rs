@@ -8,7 +8,7 @@ use safeprof_recording::store::{SegmentName, seal};
 use super::{STORE, report};
 use crate::harness::{Scene, assert_near};
 use crate::reports::recorder::{self, Recorder};
-use crate::reports::{Viewer, run_in_chromium};
+use crate::reports::{Viewer, run_in};
 
 const MINUTE_NS: u64 = 60_000_000_000;
 /// 2026-03-01T03:00:00Z.
@@ -179,7 +179,7 @@ fn the_page_leads_from_the_timeline_to_the_spike() {
     let scene = scene_with_store();
     let viewer = Viewer::start(&scene, &format!("env TZ=UTC safeprof view {STORE}"));
     scene.write("url", &viewer.url);
-    run_in_chromium(&scene, "store.js");
+    run_in("chromium", &scene, "store.js");
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::{example, hostile_example, run_in_chromium, save, scene_with};
+use super::{example, hostile_example, run_in, save, scene_with};
 
 #[test]
 #[ignore = "needs Go: tests/run consumers"]
@@ -35,7 +35,7 @@ fn pprof_shows_the_true_times_lines_and_threads() {
 fn speedscope_shows_the_folded_stacks() {
     let scene = scene_with(&example());
     scene.run("safeprof report -o x.folded").exited(0);
-    run_in_chromium(&scene, "speedscope.js");
+    run_in("chromium", &scene, "speedscope.js");
 }
 
 #[test]

@@ -74,9 +74,13 @@ fn save(scene: &Scene, name: &str, recorder: &Recorder) {
 }
 
 /// Runs a file of `report/page/tests` on what a scene holds.
-pub fn run_in_chromium(scene: &Scene, file: &str) {
+pub fn run_in(browser: &str, scene: &Scene, file: &str) {
     let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("report/page/tests").join(file);
-    let outcome = Command::new("node").arg(file).current_dir(scene.path("")).output();
+    let outcome = Command::new("node")
+        .env("SAFEPROF_BROWSER", browser)
+        .arg(file)
+        .current_dir(scene.path(""))
+        .output();
     let outcome = outcome.expect("this test needs Node: tests/run");
     let [stdout, stderr] = [&outcome.stdout, &outcome.stderr].map(|it| String::from_utf8_lossy(it));
     assert!(outcome.status.success() && stdout.contains("pass "), "{stdout}{stderr}");
