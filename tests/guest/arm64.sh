@@ -86,6 +86,14 @@ a_profile_counts_cycles_and_names_functions() {
   done
 }
 
+a_function_has_its_instructions() {
+  safeprof collect --max-overhead 100% --frequency 199 -- split 1 2>collect.log || fail "collect exited with $?"
+  safeprof annotate sixty --asm >report.log || fail "annotate exited with $?"
+  for expected in '[0-9]%  *[0-9a-f]*  L[0-9]*: ' ' b\.[a-z]*  *L[0-9]* ↑' ' bl  *clock_gettime@plt'; do
+    grep -q "$expected" report.log || fail "the listing lacks $expected"
+  done
+}
+
 the_method_cpu_names_functions() {
   safeprof collect --max-overhead 100% --frequency 199 --method cpu -- split 1 2>collect.log ||
     fail "collect exited with $?"
@@ -127,6 +135,7 @@ for test in \
   the_guardian_restores_the_watchdog \
   restore_switches_the_watchdog_on_after_everything_is_killed \
   a_profile_counts_cycles_and_names_functions \
+  a_function_has_its_instructions \
   the_method_cpu_names_functions \
   microarch_counts_what_it_can_with_the_watchdog_off \
   a_sleep_has_its_stack \

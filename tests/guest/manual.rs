@@ -9,10 +9,12 @@ use crate::support::setting::PARANOID;
 use crate::support::{BIN, Container, Guest, User};
 
 /// For what a reader would fill in, and for times that are too long.
-const STAND_INS: [(&str, &str); 21] = [
+const STAND_INS: [(&str, &str); 23] = [
     ("cargo install --locked --path . && ", ""),
     ("sudo safeprof", "sudo /guest/bin/safeprof"),
     ("safeprof view", "test 124 = $(timeout 3 safeprof view >&2; echo $?)"),
+    ("top --pid", "top --once --window 1s --pid"),
+    ("annotate FUNCTION", "annotate identity_work"),
     ("COMMAND", "/guest/bin/identity"),
     ("CMD", "identity"),
     ("./app", "true"),

@@ -121,3 +121,18 @@ fn the_grant_names_the_functions_of_processes_that_other_users_had_running() {
         }
     }
 }
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn a_cpu_limit_that_holds_the_target_back_is_a_finding() {
+    let guest = Guest::fresh();
+    let service = Service::create();
+    service.set_limit("cpu", 30_000);
+    let inside = guest.start(User::Root, &format!("{} steady", service.enter()));
+    wait_until("its start", || inside.process.status("Name") == "steady");
+    let report = guest.profile(User::Root, &format!("--pid {} -d 3s", inside.process.pid));
+    let finding = &report.list("findings")[0];
+    let words = format!("{} is throttled by its limit of 0.3 CPUs", Service::NAME);
+    assert!(finding["text"].as_str().unwrap().contains(&words), "{report}");
+    guest.run(User::Root, finding["command"].as_str().unwrap()).exited(0);
+}

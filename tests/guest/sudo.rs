@@ -171,3 +171,28 @@ fn start(guest: &Guest, options: &str) -> (Running, Process) {
     let front_end = guest.json(User::Root, "safeprof status --json", 0).number("/collections/0/id");
     (running, Process::open(front_end as u32).unwrap())
 }
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn top_and_the_readers_work_without_staying_root() {
+    let guest = Guest::fresh();
+    let _target = guest.start(User::Outsider, "steady");
+    let top = format!("sudo {BIN}/safeprof top --all --max-overhead 100% -F 199 --window 2s");
+    let once = guest.run(User::Member, &format!("{top} --once")).exited(0);
+    assert!(once.stdout.contains("steady_work"), "{once:#?}");
+
+    let script = format!(
+        "set -e; sudo perf record -q -N -a -F 199 -g -e cpu-clock -- sleep 2
+        sudo {BIN}/safeprof report perf.data --format json"
+    );
+    let report = guest.json(User::Member, &script, 0);
+    let is_kernel = |it: &serde_json::Value| it["module"] == "[kernel]" && it["name"] != "[unknown]";
+    assert!(report.self_pct("steady_work") > 50.0, "{report}");
+    assert!(report.list("functions").iter().any(is_kernel), "{report}");
+    let listing = format!("sudo {BIN}/safeprof annotate perf.data steady_work --asm --json");
+    assert!(!guest.json(User::Member, &listing, 0).list("instructions").is_empty());
+
+    let view = guest.start(User::Root, "env SUDO_UID=2001 SUDO_GID=2001 safeprof view perf.data >&2");
+    wait_until("the address", || view.stderr().contains("Open "));
+    assert_eq!(view.process.status("Uid"), "65531\t2001\t65531\t2001");
+}
