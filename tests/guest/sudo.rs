@@ -186,13 +186,15 @@ fn top_and_the_readers_work_without_staying_root() {
         sudo {BIN}/safeprof report perf.data --format json"
     );
     let report = guest.json(User::Member, &script, 0);
-    let is_kernel = |it: &serde_json::Value| it["module"] == "[kernel]" && it["name"] != "[unknown]";
+    let is_kernel =
+        |it: &serde_json::Value| it["module"] == "[kernel]" && it["name"] != "[unknown]";
     assert!(report.self_pct("steady_work") > 50.0, "{report}");
     assert!(report.list("functions").iter().any(is_kernel), "{report}");
     let listing = format!("sudo {BIN}/safeprof annotate perf.data steady_work --asm --json");
     assert!(!guest.json(User::Member, &listing, 0).list("instructions").is_empty());
 
-    let view = guest.start(User::Root, "env SUDO_UID=2001 SUDO_GID=2001 safeprof view perf.data >&2");
+    let view =
+        guest.start(User::Root, "env SUDO_UID=2001 SUDO_GID=2001 safeprof view perf.data >&2");
     wait_until("the address", || view.stderr().contains("Open "));
     assert_eq!(view.process.status("Uid"), "65531\t2001\t65531\t2001");
 }

@@ -23,6 +23,7 @@ use self::gate::Gate;
 use self::matching::Labels;
 use self::noise::{Change, NoiseTest, Sums, Verdict};
 use crate::call_tree::CallTree;
+use crate::collection::CollectionStats;
 use crate::{Analysis, Selection, collection, rounded};
 
 /// The JSON schema version. It is raised when a field is removed or changes its meaning.
@@ -63,6 +64,8 @@ struct Side<'a> {
     target: &'a str,
     observed_s: f64,
     samples: usize,
+    /// The part of the whole that no sample accounts for.
+    unsampled: f64,
 }
 
 /// The change in one function's self and total weight.
@@ -130,12 +133,19 @@ impl<'a> Diff<'a> {
                 own[end as usize].add(side, sample.weight * scale);
                 whole.add(side, sample.weight * scale);
             }
+            let unsampled = match (analysis, basis) {
+                (Analysis::Cpu, Basis::Total | Basis::Second) => {
+                    scale * selection.unsampled_ns(&CollectionStats::new(profile))
+                }
+                _ => 0.0,
+            };
             let (target, samples) = (collection::target(profile), samples.len());
             Side {
                 source: selection.arguments.join(" "),
                 target,
                 observed_s: rounded(observed_s),
                 samples,
+                unsampled,
             }
         });
 
@@ -162,7 +172,10 @@ impl<'a> Diff<'a> {
             own,
             total: judge.judge(total),
         });
-        let (whole, calls) = (NoiseTest::new(whole, 1).judge(whole), calls.collect());
+        let (calls, of_whole) = (calls.collect(), NoiseTest::new(whole, 1));
+        // Without privilege, a regression in the kernel shows only in the time without samples.
+        whole.weights = [0, 1].map(|side| whole.weights[side] + sides[side].unsampled);
+        let whole = of_whole.judge(whole);
         Self { analysis, basis, sides, whole, functions, calls, names, test: judge, gate: None }
     }
 

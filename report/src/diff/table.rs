@@ -9,6 +9,7 @@ use crate::layout::{amount, count, field, fit, table};
 const MAX_ROWS: usize = 20;
 /// A few insignificant changes are listed too, to show how large a change could have been missed.
 const MAX_NOISE_ROWS: usize = 5;
+const MIN_UNSAMPLED_SHARE: f64 = 0.005;
 pub const HEADINGS: [&str; 7] = ["old", "new", "change", "", "noise", "verdict", "function"];
 
 /// One table of a comparison: by self weight, or by total weight.
@@ -54,6 +55,13 @@ impl Diff<'_> {
         });
         let mut facts = vec![("old", old), ("new", new)];
         facts.extend((self.basis != Basis::Share).then(|| ("overall", self.phrase(&self.whole))));
+        let [old, new] = self.sides.each_ref().map(|side| side.unsampled);
+        if old.max(new) > MIN_UNSAMPLED_SHARE * self.whole.old.max(self.whole.new) {
+            facts.push((
+                "not sampled",
+                format!("{} → {} of that", self.amount(old), self.amount(new)),
+            ));
+        }
         facts.extend(self.gate.as_ref().map(|gate| ("gate", gate.sentence(quote))));
         facts
     }

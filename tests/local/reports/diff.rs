@@ -2,7 +2,7 @@ use safeprof_recording::records::Activity::Sampling;
 use safeprof_recording::records::Module;
 use serde_json::Value;
 
-use super::recorder::Recorder;
+use super::recorder::{MS, Recorder};
 use super::save;
 use crate::harness::{Report, Scene, assert_near};
 
@@ -12,6 +12,8 @@ fn server(seconds: usize, duty_pct: usize, functions: &[(&str, usize)]) -> Recor
     recorder.chunk.end.as_mut().unwrap().exit_status = None;
     for _ in 0..seconds {
         recorder.second(Sampling, 10 * duty_pct as u64);
+        let busy_ms: usize = functions.iter().map(|(_, ms)| ms).sum();
+        recorder.chunk.intervals.last_mut().unwrap().target_cpu_ns = busy_ms as u64 * MS;
         for (name, ms) in functions {
             recorder.samples(ms * duty_pct / 100, &format!("app/main/serve/serve/{name}"));
         }
@@ -178,6 +180,14 @@ fn the_gate_fails_only_for_growth_beyond_its_limit_and_beyond_noise() {
         let (found, output) = status(seconds, &grown, &format!("--fail-above {flags}"));
         assert!(found == expected && output.contains(text), "{found}: {output}");
     }
+}
+
+#[test]
+fn the_gate_sees_growth_in_time_without_samples() {
+    let [old, mut new] = [(); 2].map(|()| server(10, 100, &[("a", 500)]));
+    new.chunk.intervals.iter_mut().for_each(|it| it.target_cpu_ns += 100 * MS);
+    let output = scene_of(&old, &new).run("safeprof diff old new --fail-above 10").exited(3).stdout;
+    assert!(output.contains("not sampled   0 → 100 ms of that"), "{output}");
 }
 
 #[test]
