@@ -21,7 +21,7 @@ const NAME_DISTANCE: usize = 3;
 /// file with one of these extensions, a script, or one of the C++ library's headers.
 const EXTENSIONS: &str = "ada adb ads asm c c++ cc cjs cpp cppm cs cu cuh cxx d def f f03 f08 f90 f95 \
     for go h h++ hh hpp hs hxx inc inl ipp java jl js jsx kt l m mjs ml mm nim odin pas php pxd py pyx \
-    rb rs s scala swift tcc tpp ts tsx v y zig";
+    rake rb rs ru s scala swift tcc tpp ts tsx v y zig";
 
 /// The places to look in, and what may be taken from them.
 pub struct Search<'a> {
@@ -84,7 +84,9 @@ impl Search<'_> {
             Some(its) => EXTENSIONS.split_whitespace().any(|known| its.eq_ignore_ascii_case(known)),
             None => bytes.starts_with(b"#!") || path.to_string_lossy().contains("/include/c++/"),
         };
-        let is_public = |step: &Path| step.metadata().is_ok_and(|it| it.mode() & 0o005 != 0);
+        let is_public = |step: &Path| {
+            step.metadata().is_ok_and(|it| it.mode() & if it.is_dir() { 0o001 } else { 0o004 } != 0)
+        };
         let may_be_shown = is_given
             || !self.is_for_page
             || std::env::current_dir()

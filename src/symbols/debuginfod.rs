@@ -52,6 +52,8 @@ pub struct Debuginfod {
     /// The modules that no server has a debug file or a program for.
     lacking: BTreeSet<String>,
     troubles: Vec<String>,
+    /// Downloads that may go into the cache once they have been checked, each with its build id and path.
+    unchecked: Vec<(File, Vec<u8>, PathBuf)>,
 }
 
 /// A server. Its URL may hold a secret, so only its host is shown.
@@ -101,22 +103,24 @@ impl Debuginfod {
             missed: BTreeSet::new(),
             lacking: BTreeSet::new(),
             troubles: Vec::new(),
+            unchecked: Vec::new(),
         })
     }
 
-    /// Returns a file from the cache, or from the first server that has one which `is_right`.
+    /// Returns a file from the cache, or from the first server that has one which `is_right`. A file
+    /// for which that is `None` is returned, but waits for [`Self::cache_if`].
     pub fn fetch(
         &mut self,
         module: &Module,
         artifact: Artifact,
         progress: &Progress,
-        is_right: impl Fn(&File) -> bool,
+        is_right: impl Fn(&File) -> Option<bool>,
     ) -> Option<File> {
         let id = Some(&*module.build_id).filter(|it| (1..=MAX_BUILD_ID_BYTES).contains(&it.len()));
         let (id, (route, name)) = (hexadecimal(id?), artifact.route_and_name()?);
         let path = self.cache.join(&id).join(name);
         // elfutils notes a miss with an empty file, which is not opened.
-        if let Some(cached) = open_plain(&path).filter(&is_right) {
+        if let Some(cached) = open_plain(&path).filter(|it| is_right(it) != Some(false)) {
             return Some(cached);
         }
         let is_source = matches!(artifact, Artifact::Source(_));
@@ -133,8 +137,9 @@ impl Debuginfod {
             let (began, limits) = (Instant::now(), (max_bytes, self.time_left));
             let outcome = server.download(&format!("{id}/{route}"), &self.cache, limits, progress);
             let outcome = outcome.and_then(|file| match is_right(&file) {
-                true => Ok(file),
-                false => Err(Failure::OfFile("it sent a file of another build".into())),
+                Some(true) => Ok((file, true)),
+                None => Ok((file, false)),
+                Some(false) => Err(Failure::OfFile("it sent a file of another build".into())),
             });
             self.time_left = self.time_left.saturating_sub(began.elapsed());
             progress.hide();
@@ -142,7 +147,11 @@ impl Debuginfod {
                 self.troubles.push(format!("{} from {}: {why}", module.base_name(), server.host))
             };
             match outcome {
-                Ok(mut file) => {
+                Ok((mut file, false)) => {
+                    self.unchecked.push((file.try_clone().ok()?, module.build_id.to_vec(), path));
+                    return file.rewind().ok().map(|()| file);
+                }
+                Ok((mut file, true)) => {
                     keep(&file, &path)
                         .unwrap_or_else(|error| note(format!("cannot cache it: {error}")));
                     return file.rewind().ok().map(|()| file);
@@ -162,6 +171,14 @@ impl Debuginfod {
             (!is_source && module.path.starts_with('/')).then(|| module.base_name().into()),
         );
         None
+    }
+
+    pub fn cache_if(&mut self, has_build_id: impl Fn(&File, &[u8]) -> bool) {
+        for (file, build_id, path) in self.unchecked.drain(..) {
+            if has_build_id(&file, &build_id) {
+                let _ = keep(&file, &path);
+            }
+        }
     }
 
     pub fn warning(&self) -> Option<Diagnostic> {

@@ -82,10 +82,17 @@ impl Finder {
             DebugPart::Shared { id, .. } if usize::from(attempt) == found.len() => {
                 let shared = Module { path: module.path.clone(), build_id: id.as_slice().into() };
                 // The worker is waiting for this file, so it cannot be asked to check it first.
-                self.servers.as_mut()?.fetch(&shared, Artifact::DebugInfo, &self.progress, |_| true)
+                self.servers.as_mut()?.fetch(&shared, Artifact::DebugInfo, &self.progress, |_| None)
             }
             _ => found.into_iter().nth(attempt.into()),
         }
+    }
+
+    /// Call this when the worker has time again, after [`Self::part`].
+    pub fn cache_parts(&mut self, worker: &SymbolReader) {
+        let has_build_id =
+            |file: &File, id: &[u8]| worker.identify(file).is_ok_and(|it| it.build_id == id);
+        self.servers.iter_mut().for_each(|servers| servers.cache_if(has_build_id));
     }
 
     pub fn download(
@@ -96,7 +103,7 @@ impl Finder {
     ) -> Option<File> {
         let is_right =
             |file: &File| worker.identify(file).is_ok_and(|it| *it.build_id == *module.build_id);
-        self.servers.as_mut()?.fetch(module, artifact, &self.progress, is_right)
+        self.servers.as_mut()?.fetch(module, artifact, &self.progress, |it| Some(is_right(it)))
     }
 
     pub fn download_source(
@@ -105,7 +112,9 @@ impl Finder {
         path: &str,
         is_right: impl Fn(&File) -> bool,
     ) -> Option<File> {
-        self.servers.as_mut()?.fetch(module, Artifact::Source(path), &self.progress, is_right)
+        self.servers
+            .as_mut()?
+            .fetch(module, Artifact::Source(path), &self.progress, |it| Some(is_right(it)))
     }
 
     fn local(

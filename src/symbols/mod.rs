@@ -135,7 +135,9 @@ impl Symbols {
     ) -> (Vec<Reply>, Result<(), Unavailable>) {
         let Some(worker) = &self.worker else { return (Vec::new(), Err(Unavailable::Failed)) };
         let find = |part: &DebugPart, attempt| self.finder.part(module, part, attempt);
-        worker.inquire(question, addresses, most, find).unwrap_or_else(|error| {
+        let outcome = worker.inquire(question, addresses, most, find);
+        self.finder.cache_parts(worker);
+        outcome.unwrap_or_else(|error| {
             self.trouble =
                 Some(format!("the worker failed on the file for {}: {error}", module.path));
             (Vec::new(), Err(Unavailable::Failed))

@@ -6,10 +6,11 @@ use std::net::{TcpListener, TcpStream};
 use crate::annotate::{built, row, status};
 use crate::harness::{Running, Scene, wait_until};
 
-/// Leaves a recording of a stripped program, whose file and debug file are only under `served`.
+/// Leaves a recording of a stripped program, whose file, debug file and dwz file are only under `served`.
 fn recorded() -> Scene {
     let scene = built();
     let script = "set -e; mkdir served; objcopy --only-keep-debug app served/app.debug; strip app
+        cp served/app.debug twin; dwz -m served/shared -M /absent served/app.debug twin
         safeprof collect -- ./app 0.5; mv app served";
     scene.run(script).exited(0);
     scene
@@ -24,7 +25,7 @@ fn serve(scene: &Scene) -> (Running, u16) {
         connection.write_all(b"GET /metrics HTTP/1.0\r\n\r\n")?;
         connection.read_to_string(&mut answer).map(|_| answer)
     };
-    let signs = [r#"scanned_files_total{source="file"} 2"#, r#"thread_busy{role="scan"} 0"#];
+    let signs = [r#"scanned_files_total{source="file"} 3"#, r#"thread_busy{role="scan"} 0"#];
     wait_until("its scan", || metrics().is_ok_and(|all| signs.iter().all(|it| all.contains(it))));
     (server, port)
 }
@@ -55,6 +56,7 @@ fn names_lines_code_and_source_come_from_a_server_and_stay_in_the_usual_cache() 
     assert!(compared.exited(0).stdout.contains("work"));
 
     drop(server);
+    assert_eq!(scene.run("find .cache -name debuginfo | wc -l").stdout, "2\n");
     assert!(names_work("--debuginfod"));
     let theirs =
         format!("DEBUGINFOD_URLS=http://127.0.0.1:{port} debuginfod-find debuginfo served/app");
@@ -62,6 +64,7 @@ fn names_lines_code_and_source_come_from_a_server_and_stay_in_the_usual_cache() 
 }
 
 #[test]
+#[ignore = "needs dwz: tests/run"]
 fn a_silent_lying_or_redirecting_server_costs_only_names() {
     let scene = recorded();
     scene.run("safeprof report --debuginfod").exited(1).said("debuginfod-unusable");

@@ -188,8 +188,10 @@ impl Image {
 
     fn name(&mut self, address: u64, floor: u64) -> Option<(Name, u64)> {
         if Plt::contains(&self.file, address) {
-            let target = self.plt.target(&self.file, address)?;
-            return Some((Name::plain(demangle(&target).text + "@plt"), address));
+            // A stub that leads to an IFUNC has no symbol, and no debug file would give it one.
+            let target = self.plt.target(&self.file, address);
+            let name = target.map_or("[plt]".into(), |it| demangle(&it).text + "@plt");
+            return Some((Name::plain(name), address));
         }
         let full = self.debug_file.as_ref().unwrap_or(&self.file);
         [(&self.symbols, full), (&self.dynamic_symbols, &self.file)]

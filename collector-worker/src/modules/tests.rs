@@ -68,6 +68,13 @@ fn names_come_from_the_best_table_there_is() {
 }
 
 #[test]
+fn a_stub_without_a_symbol_does_not_look_stripped() {
+    let (mut front_end, mut modules) = (with_library(""), Modules::new(limits()));
+    let id = map(&mut modules, &mut front_end, "lib.so");
+    assert!(names(&mut modules, &mut front_end, id).contains(&"[plt]".to_owned()));
+}
+
+#[test]
 fn a_file_is_asked_for_once_and_may_then_be_deleted() {
     let (mut front_end, mut modules) = (with_library(""), Modules::new(limits()));
     let id = map(&mut modules, &mut front_end, "lib.so");

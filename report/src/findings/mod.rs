@@ -19,7 +19,7 @@ const MAX_NAME_COLUMNS: usize = 72;
 /// Libraries and namespaces that wait and allocate for their callers.
 const SYSTEM_MODULES: [&str; 6] =
     ["libc.", "libc-", "libpthread", "ld-", "libstdc++", "libjemalloc"];
-const SYSTEM_NAMESPACES: [&str; 6] = ["_", "std::", "core::", "alloc::", "<", "runtime."];
+const SYSTEM_NAMESPACES: [&str; 6] = ["__", "std::", "core::", "alloc::", "<", "runtime."];
 
 /// A sentence about the profile, with its figure.
 #[derive(Serialize)]
