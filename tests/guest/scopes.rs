@@ -3,7 +3,7 @@
 use rustix::process::Signal;
 
 use crate::harness::wait_until;
-use crate::support::cgroup::Service;
+use crate::support::cgroup::{Service, enable_controllers};
 use crate::support::setting::PARANOID;
 use crate::support::{COLLECT, Collection, Guest, HostState, Level, User};
 
@@ -126,6 +126,7 @@ fn the_grant_names_the_functions_of_processes_that_other_users_had_running() {
 #[ignore = "runs in a guest: tests/run"]
 fn a_cpu_limit_that_holds_the_target_back_is_a_finding() {
     let guest = Guest::fresh();
+    enable_controllers();
     let service = Service::create();
     service.set_limit("cpu", 30_000);
     let inside = guest.start(User::Root, &format!("{} steady", service.enter()));

@@ -108,10 +108,7 @@ fn a_stripped_file_is_named_with_the_way_to_its_symbols() {
     scene.build("ends.c", "bare-ends", &["-s", "-Wl,--build-id"]);
     assert!(scene.profile("-- bare-ends 0").has_diagnostic("symbols-stripped"));
     let text = scene.run("safeprof report").exited(0).stdout;
-    assert!(
-        text.contains("bin/bare-ends (") && text.contains("debuginfod-find debuginfo "),
-        "{text}"
-    );
+    assert!(text.contains("bin/bare-ends (") && text.contains("report --debuginfod"), "{text}");
 }
 
 #[track_caller]
