@@ -14,7 +14,7 @@ const STAND_INS: [(&str, &str); 23] = [
     ("sudo safeprof", "sudo /guest/bin/safeprof"),
     ("safeprof view", "test 124 = $(timeout 3 safeprof view >&2; echo $?)"),
     ("top --pid", "top --once --window 1s --pid"),
-    ("annotate FUNCTION", "annotate identity_work"),
+    ("annotate FUNCTION", "annotate old.data identity_work"),
     ("COMMAND", "/guest/bin/identity"),
     ("CMD", "identity"),
     ("./app", "true"),
