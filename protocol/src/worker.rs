@@ -65,9 +65,6 @@ pub enum WorkerCommand {
     /// Sent by the front end instead of `Setup`. Carries an open segment of a store, and an empty
     /// file for its sealed form. The worker exits with 0 if it has written that.
     Seal,
-    /// Sent by the front end instead of `Setup`, to convert a `perf.data` file. Carries a recording
-    /// that has only its header, and a socket for [`crate::broker`].
-    Convert { memory_limit: u64 },
     /// Carries a descriptor of `/proc/kallsyms`, opened for this worker alone.
     KernelSymbols,
     /// Carries one CPU's ring buffer, which an earlier worker may have read in part.
@@ -90,6 +87,9 @@ pub enum WorkerCommand {
     Resync { time_ns: u64 },
     /// Sampling has ended: write the remaining samples, add source lines, reply and exit.
     Finish,
+    /// Sent by the front end instead of `Setup`, to convert a `perf.data` file. Carries a recording
+    /// that has only its header, and a socket for [`crate::broker`].
+    Convert { memory_limit: u64 },
 }
 
 /// A sideband record (fork, exit, comm or mmap) that the supervisor forwards, or a notice that some

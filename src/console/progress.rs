@@ -29,8 +29,8 @@ impl Progress {
     }
 
     pub fn stage(&self, stage: impl AsRef<str>) {
-        self.0.reset();
         self.show("{elapsed:>4} {wide_msg}");
+        self.0.reset();
         self.describe(stage);
         if !self.0.is_hidden() {
             self.0.enable_steady_tick(TICK);

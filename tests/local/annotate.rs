@@ -67,6 +67,13 @@ fn lines_and_instructions_have_their_shares() {
     let of_inlined = scene.json("safeprof annotate 'st?r' --asm --json");
     assert_near("its one line", pct(row(&of_inlined, "BURN").unwrap(), "total_pct"), 100.0, 0.5);
     assert_eq!(of_inlined.list("instructions")[0]["within"], "work");
+    assert!(
+        scene
+            .run("safeprof annotate '????' --module app")
+            .exited(0)
+            .stderr
+            .contains("[function-ambiguous]")
+    );
     scene.run("safeprof annotate absent").exited(1).said("filter-unmatched");
 }
 
@@ -80,6 +87,7 @@ fn a_changed_source_or_program_is_not_shown() {
     assert!(!outcome.stdout.contains("BURN") && outcome.stdout.contains(" 13"), "{outcome:#?}");
     let annotate = |flags: &str| scene.json(&format!("safeprof annotate work --json {flags}"));
     assert_eq!(status(&annotate("--source-dir edited")), "changed");
+    scene.run("safeprof annotate work --source-dir same").exited(0).said("source-unverified");
     let copy = annotate("--source-dir same");
     assert!(status(&copy) == "unverified" && row(&copy, "The hot line").is_some(), "{copy}");
 
@@ -118,4 +126,28 @@ fn source_is_on_a_page_only_if_asked_for_and_not_private() {
     scene.run("chmod go= src").exited(0);
     assert!(!has_source("cd /; safeprof report ~/safeprof.data --format html --source"));
     assert!(has_source("cd /; safeprof report ~/safeprof.data --format html --source-dir ~/src"));
+}
+
+#[test]
+fn a_function_without_lines_has_only_its_instructions() {
+    let scene = built();
+    scene.run("strip --strip-debug app; safeprof collect -- ./app 0.2").exited(0);
+    scene.run("safeprof annotate work").exited(1).said("nothing-to-annotate");
+    assert!(
+        scene.run("safeprof annotate work --asm").exited(0).stdout.contains("Machine code of work")
+    );
+}
+
+#[test]
+#[ignore = "needs Python: tests/run"]
+fn a_script_has_its_lines() {
+    let scene = Scene::with(&[]);
+    scene.write(
+        "job.py",
+        "def work():\n    for n in range(15_000_000): n * n  # The hot line.\nwork()\n",
+    );
+    scene.run("safeprof collect -- python3 $PWD/job.py").exited(0);
+    let listing = scene.json("safeprof annotate work --json");
+    assert_eq!(status(&listing), "older");
+    assert!(pct(row(&listing, "The hot line").unwrap(), "total_pct") > 90.0, "{listing}");
 }

@@ -4,7 +4,8 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use crate::annotate::{built, row, status};
-use crate::harness::{Running, Scene, wait_until};
+use crate::harness::{Running, Scene, wait_for, wait_until};
+use crate::pty::Shell;
 
 /// Leaves a recording of a stripped program, whose file, debug file and dwz file are only under `served`.
 fn recorded() -> Scene {
@@ -103,4 +104,22 @@ fn a_silent_lying_or_redirecting_server_costs_only_names() {
     assert_eq!(scene.run("find .cache -type f").stdout, "");
     elsewhere.set_nonblocking(true).unwrap();
     assert!(elsewhere.accept().is_err());
+}
+
+#[test]
+#[ignore = "needs dwz: tests/run"]
+fn a_terminal_shows_a_download_and_ctrl_c_leaves_nothing_of_it() {
+    let (scene, listener) = (recorded(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let mut shell = Shell::start(&scene);
+    shell.type_keys(&with(listener.local_addr().unwrap().port(), "report --debuginfod\n"));
+    listener.set_nonblocking(true).unwrap();
+    let (mut connection, _) = wait_for("the request", || listener.accept().ok());
+    write!(connection, "HTTP/1.1 200 OK\r\nContent-Length: 2000\r\n\r\n{:1000}", "").unwrap();
+    wait_until("the progress", || {
+        let screen = shell.screen().contents();
+        screen.contains("Fetching the debug file of ") && screen.contains("█")
+    });
+    shell.type_keys("\x03");
+    assert_eq!(shell.status(), 130);
+    assert_eq!(scene.run("find .cache -type f").stdout, "");
 }
