@@ -31,7 +31,7 @@ fn memory_that_keeps_growing_is_a_finding_and_that_of_a_start_is_not() {
         let resident = Resident { time_ns, pid: 103, bytes, ..Resident::default() };
         recorder.analyses(&["cpu", "memory"]).residents.push(resident);
     });
-    assert_eq!(found, ["The memory of leak keeps growing: it has kept 12M, at 4M a second."]);
+    assert_eq!(found, ["The memory of leak keeps growing: it has kept 12.0M, at 4.0M a second."]);
 }
 
 #[test]
