@@ -12,7 +12,7 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 /// A proxy is never used for this host's own servers. An error status is not an error. Redirects
-/// are not followed, since they would let a server aim a request at any host.
+/// are not followed, since they would let a server aim a request, with its credentials, at any host.
 pub fn client(is_loopback: bool, roots: RootCerts) -> ConfigBuilder<AgentScope> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     ureq::Agent::config_builder()

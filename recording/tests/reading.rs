@@ -66,7 +66,7 @@ fn finished() -> Vec<Chunk> {
 fn other_files_are_named_for_what_they_are() {
     let error = |bytes: &[u8]| Profile::read(bytes).unwrap_err();
     assert!(matches!(error(b""), ReadError::Empty));
-
+    assert!(matches!(error(b"PERFILE2h\0\0\0\0\0\0\0"), ReadError::NotARecording));
     assert!(matches!(error(b"#!/bin/sh\necho hello\n"), ReadError::NotARecording));
     assert!(matches!(error(b"SAFX"), ReadError::NotARecording));
     assert!(matches!(error(b"SAFEPROF\0\0\0\0"), ReadError::NotARecording));

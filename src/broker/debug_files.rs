@@ -46,7 +46,7 @@ impl DebugFileQuery<'_> {
     fn paths_under(&self, directory: &Path) -> Vec<PathBuf> {
         let mut places = Vec::new();
         if let [first, rest @ ..] = self.build_id {
-            let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
+            let rest = hexadecimal(rest);
             places.push(directory.join(format!(".build-id/{first:02x}/{rest}.debug")));
         }
         let module = as_path(self.module);
@@ -100,6 +100,10 @@ pub fn find_part(
     let usual =
         roots.iter().flat_map(|root| usual.iter().filter_map(|path| root.resolve(path).ok()));
     given.chain(usual).filter_map(|name| open_debug_part(&name).ok()).collect()
+}
+
+pub fn hexadecimal(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -30,7 +30,7 @@ use safeprof_protocol::broker::{
 };
 use safeprof_protocol::{Channel, ChannelError, TaskId};
 
-pub use self::debug_files::{DebugFileQuery, SYSTEM_DIRECTORY, find_part};
+pub use self::debug_files::{DebugFileQuery, SYSTEM_DIRECTORY, find_part, hexadecimal};
 pub use self::files::{as_path, mapped, open_plain, open_program};
 use self::jit::JitProcesses;
 use self::labels::Cgroups;

@@ -3,13 +3,13 @@
 use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use md5::{Digest, Md5};
 use safeprof_report::annotate::{Source, Status, WantedSource};
 
 use crate::broker::open_plain;
-use crate::symbols::Symbols;
+use crate::symbols::{Symbols, resolved_steps};
 
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_LINES: usize = 500_000;
@@ -105,14 +105,7 @@ impl Search<'_> {
 
 /// The path's tails under each directory, longest first.
 fn paths_under(directories: &[PathBuf], path: &str) -> Vec<PathBuf> {
-    let mut steps = Vec::new();
-    for step in Path::new(path).components() {
-        match step {
-            Component::Normal(name) => steps.push(name),
-            Component::ParentDir => drop(steps.pop()),
-            _ => {}
-        }
-    }
+    let steps = resolved_steps(path);
     let tails = (0..steps.len()).map(|skipped| steps.iter().skip(skipped).collect::<PathBuf>());
     tails.flat_map(|tail| directories.iter().map(move |directory| directory.join(&tail))).collect()
 }

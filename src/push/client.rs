@@ -55,7 +55,6 @@ impl Client {
         }
         let roots =
             destination.authority.as_deref().map_or(Ok(RootCerts::PlatformVerifier), roots_in)?;
-        // A redirect could lead the profiles and the credentials to another host.
         let config =
             crate::http::client(destination.is_loopback, roots).timeout_global(Some(TIMEOUT));
         Ok(Self { destination, http: config.build().into(), credentials })

@@ -13,7 +13,8 @@ use safeprof_recording::Module;
 use ureq::http::{StatusCode, Uri};
 use ureq::tls::RootCerts;
 
-use crate::broker::open_plain;
+use super::resolved_steps;
+use crate::broker::{hexadecimal, open_plain};
 use crate::console::Progress;
 use crate::host::disk::Space;
 use crate::host::invoker;
@@ -295,14 +296,8 @@ impl Artifact<'_> {
                 let encode = |step: &str| {
                     form_urlencoded::byte_serialize(step.as_bytes()).collect::<String>()
                 };
-                let mut steps = Vec::new();
-                for step in path.strip_prefix('/')?.split('/') {
-                    match step {
-                        "" | "." => {}
-                        ".." => drop(steps.pop()),
-                        name => steps.push(encode(name)),
-                    }
-                }
+                let steps: Vec<_> =
+                    resolved_steps(path.strip_prefix('/')?).into_iter().map(encode).collect();
                 let name = path.replace('#', "#_").replace('/', "##");
                 (format!("source/{}", steps.join("/").replace('+', "%20")), format!("source{name}"))
             }
@@ -352,8 +347,4 @@ fn setting<T, E: std::fmt::Display>(
 
 fn unusable(cause: &str) -> Diagnostic {
     Diagnostic::new(Code::DebuginfodUnusable, "cannot use --debuginfod").cause(cause)
-}
-
-pub fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

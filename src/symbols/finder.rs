@@ -12,8 +12,10 @@ use safeprof_recording::Module;
 use walkdir::WalkDir;
 
 use super::SymbolReader;
-use super::debuginfod::{Artifact, Debuginfod, hexadecimal};
-use crate::broker::{DebugFileQuery, SYSTEM_DIRECTORY, find_part, open_program, our_vdso};
+use super::debuginfod::{Artifact, Debuginfod};
+use crate::broker::{
+    DebugFileQuery, SYSTEM_DIRECTORY, find_part, hexadecimal, open_program, our_vdso,
+};
 use crate::cli;
 use crate::console::Progress;
 use crate::host::invoker;

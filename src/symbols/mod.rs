@@ -144,3 +144,17 @@ impl Symbols {
         })
     }
 }
+
+/// The names in a recorded source path, with `.` and `..` resolved, so that none leads out of a
+/// directory or a server's route.
+pub fn resolved_steps(path: &str) -> Vec<&str> {
+    let mut steps = Vec::new();
+    for step in path.split('/') {
+        match step {
+            "" | "." => {}
+            ".." => drop(steps.pop()),
+            name => steps.push(name),
+        }
+    }
+    steps
+}
