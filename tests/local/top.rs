@@ -88,9 +88,14 @@ fn nothing_is_left_after_a_hang_up() {
 
 #[test]
 fn a_command_has_its_output_and_its_status_after_the_screen() {
-    let scene = Scene::with(&["steady.c"]);
+    let scene = Scene::with(&["steady.c", "split.c"]);
     let mut shell = Shell::start(&scene);
-    shell.type_keys("safeprof top -- sh -c 'steady; s=$?; echo $((6 * 7))th; exit $s'\n");
+    // It has more functions and processes than the terminal has rows.
+    scene.write(
+        "job",
+        "for i in $(seq 9); do split 0.1; done; steady; s=$?; echo $((6 * 7))th; exit $s",
+    );
+    shell.type_keys("safeprof top --window 1m -- sh job\n");
     wait_to_see(&mut shell, &["steady_work"]);
     scene.write("stop", "");
     assert_eq!(shell.status(), STOPPED_AS_TOLD);
@@ -101,6 +106,20 @@ fn a_command_has_its_output_and_its_status_after_the_screen() {
         "{}",
         screen.contents()
     );
+}
+
+#[test]
+fn a_command_finds_a_terminal_and_none_of_its_output_is_lost() {
+    let scene = Scene::with(&["steady.c"]);
+    let mut shell = Shell::start(&scene);
+    scene.write("job", "steady; stty size; test -t 1 -a -t 2 && seq 30000");
+    shell.type_keys("safeprof top -- sh job\n");
+    wait_to_see(&mut shell, &["steady_work"]);
+    scene.write("stop", "");
+    shell.expect("24 100\r\n");
+    let expected: String = (1..=30_000).map(|number| format!("{number}\r\n")).collect();
+    let output = shell.expect("(ended with status 0)");
+    assert!(output.starts_with(&expected), "{output}");
 }
 
 #[test]

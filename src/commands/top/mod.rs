@@ -83,7 +83,10 @@ pub fn watch_target(options: &cli::Top) -> Result<Exit, Diagnostic> {
             .cause(error)
             .fix("name another directory in TMPDIR")
     })?;
-    let (mut viewer, writing) = Viewer::start(reading, writing, options).map_err(cannot_fork)?;
+    let stand_in = (uses_screen(options).then(terminal::stand_in).transpose())
+        .map_err(|error| system_call_failed("open a pseudo-terminal", error))?;
+    let (mut viewer, writing) =
+        Viewer::start(reading, writing, stand_in, options).map_err(cannot_fork)?;
     let config = options.config(Output::Unnamed(writing));
     let launcher =
         Launcher::start(config.command(), options.sampling.user.as_deref(), config.own_cpus())?;
@@ -108,9 +111,14 @@ fn unnamed_file() -> io::Result<(File, File)> {
 
 impl Viewer {
     /// Also leads those of our standard descriptors elsewhere that the screen is about to take.
-    fn start(recording: File, writing: File, options: &cli::Top) -> io::Result<(Self, File)> {
+    fn start(
+        recording: File,
+        writing: File,
+        stand_in: Option<(File, OwnedFd)>,
+        options: &cli::Top,
+    ) -> io::Result<(Self, File)> {
         let ((has_ended, ended), (gone, is_gone)) = (io::pipe()?, io::pipe()?);
-        let (held, output) = uses_screen(options).then(io::pipe).transpose()?.unzip();
+        let (held, output) = stand_in.unzip();
         let view = || {
             let _ = move_to_housekeeping(Cpus::Inherited);
             drop_capabilities([])?;
@@ -138,15 +146,15 @@ impl Viewer {
 }
 
 /// Returns the former standard error.
-fn divert(output: &PipeWriter) -> io::Result<OwnedFd> {
+fn divert(stand_in: &OwnedFd) -> io::Result<OwnedFd> {
     let former = io::stderr().as_fd().try_clone_to_owned()?;
     if io::stdin().is_terminal() {
-        dup2_stdin(File::open("/dev/null")?)?;
+        dup2_stdin(stand_in)?;
     }
     if io::stderr().is_terminal() {
-        dup2_stderr(output)?;
+        dup2_stderr(stand_in)?;
     }
-    dup2_stdout(output)?;
+    dup2_stdout(stand_in)?;
     Ok(former)
 }
 

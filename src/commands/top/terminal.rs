@@ -4,8 +4,9 @@
 //! its own, so it is still there when the whole job has been killed.
 
 use std::collections::VecDeque;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -13,9 +14,10 @@ use nix::sys::signal::SigSet;
 use nix::unistd::setsid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::getpgrp;
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{
-    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp, tcgetwinsize,
-    tcsetattr,
+    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp,
+    tcgetwinsize, tcsetattr, tcsetwinsize,
 };
 
 use crate::recordings::drop_capabilities;
@@ -25,6 +27,8 @@ const MIN_ROWS: u16 = 8;
 const MIN_COLUMNS: u16 = 40;
 /// Of the output that comes while the screen is in use, the last this many bytes are kept.
 const MAX_HELD_BYTES: usize = 16 << 20;
+/// Enough to empty a pseudo-terminal, but a command that never stops writing delays no order.
+const MAX_READS_BEFORE_AN_ORDER: usize = 64;
 /// The alternate screen, cleared and without a cursor, and the way back.
 const OPEN: &[u8] = b"\x1b[?1049h\x1b[2J\x1b[?25l";
 const CLOSE: &[u8] = b"\x1b[0m\x1b[?25h\x1b[?1049l";
@@ -52,6 +56,22 @@ pub fn is_usable() -> bool {
             .is_ok_and(|size| size.ws_row >= MIN_ROWS && size.ws_col >= MIN_COLUMNS)
 }
 
+/// A pseudo-terminal with the size and settings of the real one, for a command that has to keep off
+/// the screen. On a pipe it would buffer and format its output in another way, and find its input
+/// at an end. Returns the keeper's end, and the command's.
+pub fn stand_in() -> io::Result<(File, OwnedFd)> {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = openpt(flags)?;
+    unlockpt(&master)?;
+    let slave = ioctl_tiocgptpeer(&master, flags)?;
+    let mut settings = tcgetattr(io::stdout())?;
+    // The real terminal will do this.
+    settings.output_modes -= OutputModes::OPOST;
+    tcsetattr(&slave, OptionalActions::Now, &settings)?;
+    tcsetwinsize(&slave, tcgetwinsize(io::stdout())?)?;
+    Ok((master.into(), slave))
+}
+
 /// Waits until there is something to read, or the other end is gone.
 pub fn is_readable(source: &impl AsFd, timeout: Duration) -> bool {
     let mut source = [PollFd::new(source, PollFlags::IN)];
@@ -62,7 +82,7 @@ impl Keeper {
     /// Forks. What comes through `output` is shown whenever the screen is not. `on_end` gets a byte
     /// once the viewer has gone, and is closed when the keeper ends. `ours` is closed in it.
     pub fn start<T>(
-        output: Option<PipeReader>,
+        output: Option<File>,
         on_end: Option<PipeWriter>,
         ours: T,
     ) -> io::Result<(Self, T)> {
@@ -89,7 +109,7 @@ impl Drop for Keeper {
     }
 }
 
-fn keep(mut orders: UnixStream, mut output: Option<PipeReader>, mut on_end: Option<PipeWriter>) {
+fn keep(mut orders: UnixStream, mut output: Option<File>, mut on_end: Option<PipeWriter>) {
     let (mut custody, mut buffer) = (Custody::default(), vec![0; 64 << 10]);
     loop {
         let sources = [Some(orders.as_fd()), output.as_ref().map(AsFd::as_fd)];
@@ -101,8 +121,12 @@ fn keep(mut orders: UnixStream, mut output: Option<PipeReader>, mut on_end: Opti
                 .collect::<Vec<_>>(),
             None,
         );
-        if let Some(pipe) = output.as_mut().filter(|pipe| is_readable(pipe, Duration::ZERO)) {
-            match pipe.read(&mut buffer) {
+        // What the command wrote last must come before the last table.
+        for _ in 0..MAX_READS_BEFORE_AN_ORDER {
+            let Some(master) = output.as_mut().filter(|it| is_readable(it, Duration::ZERO)) else {
+                break;
+            };
+            match master.read(&mut buffer) {
                 Ok(length @ 1..) => custody.pass_on(&buffer[..length]),
                 _ => output = None,
             }
@@ -116,8 +140,8 @@ fn keep(mut orders: UnixStream, mut output: Option<PipeReader>, mut on_end: Opti
     }
     let _ = custody.close();
     let _ = on_end.as_mut().map(|pipe| pipe.write_all(&[0]));
-    // The command must not get SIGPIPE, even if the terminal has gone.
-    while let Some(Ok(length @ 1..)) = output.as_mut().map(|pipe| pipe.read(&mut buffer)) {
+    // The command's writes must not block or fail, even if the terminal has gone.
+    while let Some(Ok(length @ 1..)) = output.as_mut().map(|master| master.read(&mut buffer)) {
         custody.pass_on(&buffer[..length]);
     }
 }
