@@ -86,13 +86,16 @@ impl Weights {
         self.span_at(time_ns).map(Span::window).unwrap_or_default()
     }
 
-    /// Finds the nearest span, since a sample can land just past an edge, and a killed collection
-    /// leaves samples after its last interval.
-    fn span_at(&self, time_ns: u64) -> Option<&Span> {
+    /// The place of that window among [`Self::windows`]. It is the nearest, since a sample can land
+    /// just past an edge, and a killed collection leaves samples after its last interval.
+    pub fn index_at(&self, time_ns: u64) -> Option<usize> {
         let next = self.spans.partition_point(|span| span.start_ns <= time_ns);
-        let before = next.checked_sub(1).and_then(|index| self.spans.get(index));
-        let neighbours = before.into_iter().chain(self.spans.get(next));
-        neighbours.min_by_key(|span| span.distance_ns(time_ns))
+        let neighbours = self.spans.iter().enumerate().skip(next.saturating_sub(1)).take(2);
+        neighbours.min_by_key(|(_, span)| span.distance_ns(time_ns)).map(|(index, _)| index)
+    }
+
+    fn span_at(&self, time_ns: u64) -> Option<&Span> {
+        self.spans.get(self.index_at(time_ns)?)
     }
 
     /// All windows in order, including those that got no sample.

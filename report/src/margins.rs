@@ -3,8 +3,6 @@
 //! Samples are treated as independent draws. But where sampling was off for much of the time, the
 //! samples of one window all see the same phase of the target, so each window is a draw too.
 
-use std::collections::BTreeMap;
-
 use rustc_hash::FxHashMap;
 use safeprof_recording::{Function, Id, Profile, Sample, Weights, Window};
 
@@ -24,13 +22,21 @@ pub struct Margin {
 }
 
 /// The sums of sample weights for one function, or for all samples.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tally {
     samples: usize,
     weight: f64,
     squares: f64,
-    /// The weight in each sampling window, by the window's index.
-    in_windows: BTreeMap<usize, f64>,
+    /// Parts of the weight, each with the index of its sampling window.
+    in_windows: Vec<(usize, f64)>,
+}
+
+/// The pairs of consecutive windows. A pair has the number of its later window, among those that count.
+struct Pairs {
+    /// By the index of a window.
+    numbers: Vec<usize>,
+    /// The fraction of each pair's time in which sampling was off. The first window ends no pair.
+    unseen: Vec<f64>,
 }
 
 /// `unsampled_ns` is the CPU time without samples, which is part of the whole that shares are of.
@@ -40,38 +46,35 @@ pub fn of(
     unsampled_ns: f64,
 ) -> FxHashMap<Id<Function>, Margin> {
     let weights = Weights::new(profile);
-    let with_samples = samples.iter().map(|it| weights.window_at(it.time_ns));
-    // A window without samples shows a phase too, such as one that is spent in the kernel.
-    let all = weights.windows().filter(|_| unsampled_ns > 0.0);
-    let windows: BTreeMap<_, _> = with_samples.chain(all).map(|it| (it.start_ns, it)).collect();
-    let windows: Vec<_> = windows.into_values().collect();
-    let (mut whole, mut tallies) = (Tally::default(), FxHashMap::<_, Tally>::default());
+    let (mut whole, mut tallies) =
+        (Tally::default(), vec![Tally::default(); profile.functions.iter().len()]);
     for sample in samples {
-        let start_ns = weights.window_at(sample.time_ns).start_ns;
-        let window = windows.partition_point(|it| it.start_ns < start_ns);
-        let function = profile.stacks[sample.stack].location.function;
+        let window = weights.index_at(sample.time_ns).unwrap_or(0);
         whole.add(window, sample.weight);
-        tallies.entry(function).or_default().add(window, sample.weight);
+        tallies[profile.stacks[sample.stack].location.function.index()].add(window, sample.weight);
     }
-    whole.add_unsampled(&windows, unsampled_ns);
+    let mut windows: Vec<_> = weights.windows().collect();
+    windows.resize(windows.len().max(1), Window::default());
+    let mut sums = vec![0.0; windows.len()];
+    whole.in_windows.iter().for_each(|&(window, weight)| sums[window] += weight);
+    whole.add_unsampled(&windows, &mut sums, unsampled_ns);
+    // A window without samples shows a phase too, such as one that is spent in the kernel.
+    let pairs = Pairs::new(&windows, |window| unsampled_ns > 0.0 || sums[window] > 0.0);
+    let of_whole = pairs.changes(sums.iter().copied().enumerate());
+    let scatter_of_whole = pairs.covariance(&of_whole, &of_whole);
+    // The CPU time that a window stands for without having seen it, as a mean that is weighted by
+    // the windows' own CPU time.
+    let typical_gap = windows.iter().zip(&sums).map(|(it, sum)| sum * sum * it.unseen).sum::<f64>()
+        / whole.weight;
 
-    // A covariance: the sum, over pairs of consecutive windows, of the product of two tallies'
-    // changes. Each pair is weighted by the fraction of its time in which sampling was off.
-    let scatter = |sparse: &Tally, other: &Tally| {
-        let mut pairs: Vec<_> = sparse.in_windows.keys().flat_map(|&it| [it, it + 1]).collect();
-        pairs.dedup();
-        let pairs = pairs.into_iter().filter(|&later| (1..windows.len()).contains(&later));
-        let unseen = |later: usize| windows[later].unseen.max(windows[later - 1].unseen);
-        pairs.map(|it| sparse.change(it) * other.change(it) * unseen(it)).sum::<f64>()
-    };
-    let of_whole = scatter(&whole, &whole);
-    let typical_gap = typical_gap(&windows, &whole);
     let margin = |own: &Tally| {
         let share = own.weight / whole.weight;
         let draws =
             own.squares * (1.0 - share).powi(2) + (whole.squares - own.squares) * share.powi(2);
-        let between_windows = (scatter(own, own) - 2.0 * share * scatter(own, &whole)
-            + share.powi(2) * of_whole)
+        let of_own = pairs.changes(own.in_windows.iter().copied());
+        let between_windows = (pairs.covariance(&of_own, &of_own)
+            - 2.0 * share * pairs.covariance(&of_own, &of_whole)
+            + share.powi(2) * scatter_of_whole)
             / 2.0;
         // A few windows can agree by chance, so two more are assumed to differ from them all.
         let dissent = share * share.max(1.0 - share) * 2.0 * typical_gap.powi(2);
@@ -80,17 +83,7 @@ pub fn of(
         let error = Z * (draws + between_windows.max(0.0) + dissent + floor).sqrt() / whole.weight;
         Margin { samples: own.samples, error_pct: 100.0 * error.min(share.max(1.0 - share)) }
     };
-    let unsampled = margin(&Tally::default());
-    let all =
-        profile.functions.iter().map(|(id, _)| (id, tallies.get(&id).map_or(unsampled, margin)));
-    all.collect()
-}
-
-/// The CPU time that a window stands for without having seen it, as a mean that is weighted by the
-/// windows' own CPU time.
-fn typical_gap(windows: &[Window], whole: &Tally) -> f64 {
-    let gaps = whole.in_windows.iter().map(|(&at, weight)| weight * weight * windows[at].unseen);
-    gaps.sum::<f64>() / whole.weight
+    profile.functions.iter().zip(&tallies).map(|((id, _), own)| (id, margin(own))).collect()
 }
 
 /// The margin of the weight of each stack, whose functions are listed innermost first. Such events
@@ -121,26 +114,59 @@ impl Tally {
         self.samples += 1;
         self.weight += weight;
         self.squares += weight * weight;
-        *self.in_windows.entry(window).or_default() += weight;
+        match self.in_windows.last_mut() {
+            Some((last, sum)) if *last == window => *sum += weight,
+            _ => self.in_windows.push((window, weight)),
+        }
     }
 
-    /// Spreads the time without samples over the windows whose samples fall short of their CPU time.
-    fn add_unsampled(&mut self, windows: &[Window], unsampled_ns: f64) {
-        let shortfall = |(at, it): (usize, &Window)| (it.target_cpu_ns - self.at(at)).max(0.0);
-        let shortfalls: Vec<_> = windows.iter().enumerate().map(shortfall).collect();
-        let scale = ratio(unsampled_ns, shortfalls.iter().sum()).unwrap_or(0.0);
-        for (at, (window, shortfall)) in windows.iter().zip(shortfalls).enumerate() {
-            self.squares += scale * shortfall * window.weight_ns;
-            *self.in_windows.entry(at).or_default() += scale * shortfall;
+    /// Spreads the time without samples over the windows whose `sums` fall short of their CPU time.
+    fn add_unsampled(&mut self, windows: &[Window], sums: &mut [f64], unsampled_ns: f64) {
+        let shortfall = |window: &Window, sum: f64| (window.target_cpu_ns - sum).max(0.0);
+        let all = windows.iter().zip(&*sums).map(|(window, &sum)| shortfall(window, sum)).sum();
+        let scale = ratio(unsampled_ns, all).unwrap_or(0.0);
+        for (window, sum) in windows.iter().zip(sums) {
+            let part = scale * shortfall(window, *sum);
+            self.squares += part * window.weight_ns;
+            *sum += part;
         }
         self.weight += unsampled_ns;
     }
+}
 
-    fn at(&self, window: usize) -> f64 {
-        self.in_windows.get(&window).copied().unwrap_or(0.0)
+impl Pairs {
+    fn new(windows: &[Window], counts: impl Fn(usize) -> bool) -> Self {
+        let (mut numbers, mut unseen, mut earlier) = (Vec::new(), Vec::new(), None);
+        for (index, window) in windows.iter().enumerate() {
+            numbers.push(unseen.len());
+            if counts(index) {
+                unseen.push(earlier.replace(window.unseen).map_or(0.0, |it| window.unseen.max(it)));
+            }
+        }
+        Self { numbers, unseen }
     }
 
-    fn change(&self, later: usize) -> f64 {
-        self.at(later) - self.at(later - 1)
+    /// By how much a weight changes within each pair, in their order, leaving out those that lack it.
+    fn changes(&self, in_windows: impl Iterator<Item = (usize, f64)>) -> Vec<(usize, f64)> {
+        let steps = |(window, weight): (usize, f64)| {
+            [(self.numbers[window], weight), (self.numbers[window] + 1, -weight)]
+        };
+        let mut changes: Vec<_> =
+            in_windows.filter(|(_, weight)| *weight > 0.0).flat_map(steps).collect();
+        changes.retain(|(pair, _)| self.unseen.get(*pair).is_some_and(|&unseen| unseen > 0.0));
+        changes.sort_by_key(|(pair, _)| *pair);
+        changes
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|same| (same[0].0, same.iter().map(|it| it.1).sum()))
+            .collect()
+    }
+
+    /// The sum of the products of two weights' changes. A pair counts as far as it went unseen.
+    fn covariance(&self, sparse: &[(usize, f64)], other: &[(usize, f64)]) -> f64 {
+        let product = |&(pair, change): &(usize, f64)| {
+            let at = other.binary_search_by_key(&pair, |it| it.0).ok()?;
+            Some(change * other[at].1 * self.unseen[pair])
+        };
+        sparse.iter().filter_map(product).sum()
     }
 }
