@@ -1,7 +1,7 @@
 //! Tests of the findings, on both sides of their thresholds.
 
 use safeprof_recording::records::Activity::Sampling;
-use safeprof_recording::records::{Measure, Resident, Throttling};
+use safeprof_recording::records::{Disk, Measure, Resident, Throttling};
 
 use crate::recorder::{MS, Recorder};
 
@@ -63,4 +63,41 @@ fn a_limit_is_a_finding_only_if_it_often_holds_the_target_back() {
     assert!(
         found(50)[0].ends_with("its limit of 1.5 CPUs in 50% of its periods, for 1.50 s in all.")
     );
+}
+
+#[test]
+fn a_wait_for_a_cpu_is_a_finding_from_a_quarter_of_the_cpu_time() {
+    let found = |ms| {
+        three_seconds(&["cpu", "wait"], |recorder, _| {
+            recorder.samples(0, "app/main/a").event(Measure::Runnable, ms * MS);
+        })
+    };
+    assert!(found(240).is_empty());
+    assert_eq!(found(500), ["Threads wait 1.50 s for a CPU, and run for 3.00 s."]);
+}
+
+#[test]
+fn a_disk_is_a_finding_only_if_it_is_nearly_always_busy() {
+    let found = |ms| {
+        three_seconds(&["cpu", "io"], |recorder, second| {
+            let (time_ns, length_ns, busy_ns) = ((second + 1) * 1000 * MS, 1000 * MS, ms * MS);
+            let disk = Disk { name: "vda".into(), time_ns, length_ns, busy_ns, ..Disk::default() };
+            recorder.analyses(&["cpu", "io"]).disks.push(disk);
+        })
+    };
+    assert!(found(790).is_empty());
+    assert!(found(900)[0].starts_with("The disk vda is busy for 90% of the run"));
+}
+
+#[test]
+fn the_kernel_is_a_finding_from_half_of_the_time() {
+    let found = |each| {
+        three_seconds(&["cpu"], |recorder, _| {
+            for name in ["v", "w", "x", "y", "z"] {
+                recorder.samples(each, &format!("app/main/kernel:{name}"));
+            }
+        })
+    };
+    assert!(found(190).is_empty());
+    assert_eq!(found(300), ["The kernel takes 60% of the CPU time."]);
 }
