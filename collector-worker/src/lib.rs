@@ -55,7 +55,7 @@ use std::process::ExitCode;
 
 pub use allocator::Allocator;
 #[doc(hidden)]
-pub use replay::replay;
+pub use replay::{replay, replay_perf_data};
 use tracing::Level;
 
 /// Runs a worker whose standard input is the socket to its supervisor.

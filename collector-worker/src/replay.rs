@@ -1,4 +1,4 @@
-//! The fuzzers' entry point, which turns perf records into a recording without rings or a sandbox.
+//! The fuzzers' entry points, which turn perf records into a recording without rings or a sandbox.
 
 use std::fs::File;
 use std::io;
@@ -42,4 +42,9 @@ pub fn replay(
     };
     Processor::new(inputs)?.run();
     Ok(())
+}
+
+/// Converts the `perf.data` that the broker serves, outside the sandbox.
+pub fn replay_perf_data(memory_limit: u64, (recording, broker): (File, OwnedFd)) -> io::Result<()> {
+    crate::perf_data::convert(recording, broker, Limits::new(memory_limit, 256, 0))
 }

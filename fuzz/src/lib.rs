@@ -8,6 +8,7 @@ pub mod hotspot;
 pub mod jit;
 pub mod journal;
 pub mod messages;
+pub mod perf_data;
 pub mod php;
 pub mod policy;
 pub mod proc_text;
@@ -35,6 +36,6 @@ macro_rules! targets {
 
 pub const TARGETS: &[Target] = targets! {
     elf: "hot", jit: "hot", journal: "safeprof-journal 1", messages: "Ok(", policy: "max_overhead",
-    proc_text: "hot", python: "hot;", recording: "libc.so.6", ring: "hot",
+    proc_text: "hot", python: "hot;", recording: "libc.so.6", ring: "hot", perf_data: "hot",
     hotspot: "app.App.hot;app.App.hot;app.App.hot", v8: "hot;hot;hot;", ruby: "hot;", php: "App::hot;"
 };

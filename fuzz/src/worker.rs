@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Seek, Write};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::process::Command;
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -67,13 +67,25 @@ pub fn library_of(source: &str, afterwards: &str) -> Vec<u8> {
 
 /// Gives the recording's stacks, which must read back whole whatever went in.
 pub fn run<'a>(records: &[u8], file_for: impl Fn(&Query) -> Option<&'a [u8]> + Send) -> String {
+    recorded(file_for, |ends| safeprof_worker::replay(records, &SOURCES, *SETUP, ends))
+}
+
+/// The same for the `perf.data` that `file_for` gives.
+pub fn convert<'a>(file_for: impl Fn(&Query) -> Option<&'a [u8]> + Send) -> String {
+    recorded(file_for, |ends| safeprof_worker::replay_perf_data(SETUP.memory_limit, ends))
+}
+
+/// `work` gets the recording and the worker's end of the channel.
+fn recorded<'a>(
+    file_for: impl Fn(&Query) -> Option<&'a [u8]> + Send,
+    work: impl FnOnce((File, OwnedFd)) -> std::io::Result<()>,
+) -> String {
     let (ours, theirs) = socket_pair().unwrap();
     let mut recording = file_with(&file_header());
     recording.seek(std::io::SeekFrom::End(0)).unwrap();
     std::thread::scope(|scope| {
         scope.spawn(move || serve(&Channel::new(theirs), file_for));
-        safeprof_worker::replay(records, &SOURCES, *SETUP, (recording.try_clone().unwrap(), ours))
-            .unwrap();
+        work((recording.try_clone().unwrap(), ours)).unwrap();
     });
     recording.rewind().unwrap();
     let profile = Profile::read(recording).unwrap();
