@@ -74,7 +74,7 @@ fn compare_with_redacted(profile: &Profile, file: &[u8]) {
     assert_eq!(redacted.samples.len(), profile.samples.len());
     let (before, after) = (Selection::all(profile), Selection::all(&redacted));
     let sides = [(profile, &before), (&redacted, &after)];
-    let comparison = Diff::new(sides, before.first_analysis(profile), None);
+    let comparison = Diff::new(sides, ["old", "new"], before.first_analysis(profile), None);
     for format in
         [diff::Format::Text, diff::Format::Markdown, diff::Format::Json, diff::Format::Svg]
     {

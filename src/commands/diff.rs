@@ -50,11 +50,8 @@ pub fn run(options: &cli::Diff) -> Result<bool, Diagnostic> {
     symbols.warnings().iter().for_each(console::diagnose);
 
     progress.stage("Comparing");
-    let [before, after] = [(&old, &options.before), (&new, after)].map(|(profile, path)| {
-        let mut selection = Selection::narrowed(profile, &filter);
-        selection.arguments.push(path.display().to_string());
-        selection
-    });
+    let sources = [&options.before, after].map(|path| path.to_string_lossy());
+    let [before, after] = [&old, &new].map(|profile| Selection::narrowed(profile, &filter));
     // A filter need match only one recording, since what it selects may be new or gone.
     if before.is_empty() {
         filters::check_matched(&new, &after, &filter)?;
@@ -63,7 +60,8 @@ pub fn run(options: &cli::Diff) -> Result<bool, Diagnostic> {
     let analysis = analysis.unwrap_or_else(|| before.first_analysis(&old));
     filters::check_recorded(analysis, &new, &after_name)?;
     filters::check_has_stacks(analysis)?;
-    let mut diff = Diff::new([(&old, &before), (&new, &after)], analysis, basis);
+    let mut diff =
+        Diff::new([(&old, &before), (&new, &after)], [&sources[0], &sources[1]], analysis, basis);
     let has_regressed = options.fail_above.is_some_and(|limit_pct| diff.fails_above(limit_pct));
     output.write(&progress, |out| diff.render(format, out)).map(|()| has_regressed)
 }

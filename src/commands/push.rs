@@ -29,10 +29,7 @@ pub fn run(options: &cli::Push) -> Result<(), Diagnostic> {
     let client = Client::new(Destination::new(&options.to, &options.server)?)?;
     let (mut input, range_ns) = (Input::open(&options.file)?, options.period.range_ns()?);
     let labels = cli::labels(&options.label)?;
-    let progress = prepare(
-        slice::from_mut(&mut input),
-        &mut Symbols::start(&cli::Symbols::default(), false)?,
-    )?;
+    let progress = prepare(slice::from_mut(&mut input), &mut Symbols::default())?;
     let mut push = Push { client, labels, sent: 0, refused: 0, first_refusal: None };
     input.for_each_part(range_ns, &progress, &mut |profile| push.send(profile))?;
     progress.hide();

@@ -14,6 +14,12 @@ const TICK: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 pub struct Progress(ProgressBar);
 
+impl Default for Progress {
+    fn default() -> Self {
+        Self::hidden()
+    }
+}
+
 impl Progress {
     /// Drop capabilities first, since the thread that redraws the line inherits them.
     pub fn start() -> Self {

@@ -26,6 +26,7 @@ const MAX_VDSO_BYTES: u64 = 1 << 20;
 const MAX_ENTRIES_SEARCHED: usize = 20_000;
 
 /// The places to search.
+#[derive(Default)]
 pub struct Finder {
     pub directories: Vec<PathBuf>,
     /// Whether the module's own path, the system's debug files and perf's cache are tried too.
@@ -43,9 +44,7 @@ impl Finder {
             directories: options.debug_dir.clone(),
             looks_on_this_host: is_for_listings || options.debuginfod,
             servers: options.debuginfod.then(Debuginfod::from_environment).transpose()?,
-            by_build_id: None,
-            progress: Progress::hidden(),
-            trouble: None,
+            ..Self::default()
         })
     }
 

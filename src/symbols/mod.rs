@@ -19,7 +19,8 @@ pub use self::reader::SymbolReader;
 use crate::cli;
 use crate::console::Progress;
 
-/// The source of names, lines and machine code that a recording does not hold.
+/// The source of names, lines and machine code that a recording does not hold. The default has none.
+#[derive(Default)]
 pub struct Symbols {
     /// `None` if no option asks for any.
     worker: Option<SymbolReader>,

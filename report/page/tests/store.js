@@ -67,6 +67,7 @@ test("the spike is compared with another range", async () => {
   await drag(page, 1, 8);
   await page.click("#comparison");
   assert.match((await page.textContent("#functions tbody tr")) ?? "", /vacuum.*slower/);
+  assert.match(await page.innerText("#compared"), /^old\s+\S+ --since \S+ --until [^]*new\s+\S+ --since \S+ --until /);
   await page.goBack();
   await page.waitForSelector("#comparison:visible");
 });

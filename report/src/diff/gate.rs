@@ -16,6 +16,8 @@ pub struct Gate {
     /// In percent of the old recording's whole. `None` if that is zero.
     change_pct: Option<f64>,
     noise_pct: Option<f64>,
+    /// Whether it has failed with all functions grown alike, which a slower machine would explain.
+    uniform: bool,
 }
 
 impl Gate {
@@ -32,9 +34,15 @@ impl Gate {
         let [change_pct, noise_pct] =
             [judged.change, judged.noise].map(|it| ratio(100.0 * it, diff.whole.old).map(rounded));
         let failed = is_slower(&judged) && change_pct.is_none_or(|it| it > limit_pct);
+        let growth = ratio(diff.whole.new, diff.whole.old).filter(|_| failed && worst.is_none());
+        let keeps_its_share =
+            |it: Change, growth: f64| (it.new - it.old * growth).abs() <= it.noise;
         Self {
             limit_pct,
             failed,
+            uniform: growth.is_some_and(|growth| {
+                diff.functions.iter().all(|it| keeps_its_share(it.own, growth))
+            }),
             function: worst.map(|it| it.label.clone()),
             change_pct,
             noise_pct,
@@ -53,6 +61,7 @@ impl Gate {
         };
         let doubt = match !self.failed && noise > limit {
             true => format!("; noise would hide up to {noise:.0}{unit}, so record for longer"),
+            false if self.uniform => "; no function stands out, so there is more of the same work, or the machine was slower".into(),
             false => String::new(),
         };
         format!(

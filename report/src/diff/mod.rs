@@ -58,9 +58,9 @@ pub struct Diff<'a> {
 /// A summary of one of the two recordings.
 #[derive(Serialize)]
 struct Side<'a> {
-    /// The file, as the user has named it.
+    /// The file as the user has named it, with the range of a store.
     #[serde(skip)]
-    source: String,
+    source: &'a str,
     target: &'a str,
     observed_s: f64,
     samples: usize,
@@ -97,9 +97,10 @@ struct Named<'a> {
 }
 
 impl<'a> Diff<'a> {
-    /// Compares the old recording with the new. If `basis` is `None`, a suitable one is chosen.
+    /// Compares the old recording with the new, whose files are `sources`. If `basis` is `None`, a suitable one is chosen.
     pub fn new(
         recordings: [(&'a Profile, &Selection); 2],
+        sources: [&'a str; 2],
         analysis: Analysis,
         basis: Option<Basis>,
     ) -> Self {
@@ -141,7 +142,7 @@ impl<'a> Diff<'a> {
             };
             let (target, samples) = (collection::target(profile), samples.len());
             Side {
-                source: selection.arguments.join(" "),
+                source: sources[side],
                 target,
                 observed_s: rounded(observed_s),
                 samples,

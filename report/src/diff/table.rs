@@ -46,7 +46,7 @@ impl Diff<'_> {
     pub(super) fn facts(&self, quote: fn(&str) -> String) -> Vec<(&'static str, String)> {
         let [old, new] = self.sides.each_ref().map(|side| {
             let samples = count(side.samples, "sample", "samples");
-            let names = [&*side.source, side.target].into_iter().filter(|it| !it.is_empty());
+            let names = [side.source, side.target].into_iter().filter(|it| !it.is_empty());
             format!(
                 "{}: {samples} in {:.2} s",
                 names.map(quote).collect::<Vec<_>>().join(", "),

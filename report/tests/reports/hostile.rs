@@ -174,7 +174,7 @@ proptest! {
         let mut outputs = [Format::Svg, Format::Firefox, Format::Json].map(|format| report(&old, format)).to_vec();
         outputs.push(safeprof_report::html::data(&old, &before, &[]).unwrap());
         prop_assert!(!outputs[3].contains('<'));
-        let mut comparison = Diff::new([(&old, &before), (&new, &after)], Analysis::Cpu, None);
+        let mut comparison = Diff::new([(&old, &before), (&new, &after)], ["old", "new"], Analysis::Cpu, None);
         comparison.fails_above(10.0);
         for format in [diff::Format::Text, diff::Format::Markdown, diff::Format::Svg] {
             let mut out = Vec::new();

@@ -40,8 +40,7 @@ pub fn run(options: &cli::Bundle) -> Result<(), Diagnostic> {
     let diagnosis = doctor::examine();
     let pseudonyms = Pseudonyms::new(&key()?);
     let range_ns = options.period.range_ns()?;
-    let progress =
-        prepare(input.as_mut_slice(), &mut Symbols::start(&cli::Symbols::default(), false)?)?;
+    let progress = prepare(input.as_mut_slice(), &mut Symbols::default())?;
 
     let mut members = match &input {
         Some(input) => redact(input, (range_ns, &options.labels), &pseudonyms, &progress)?.into(),

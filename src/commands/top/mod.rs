@@ -66,10 +66,7 @@ pub fn watch_file(options: &cli::Top) -> Result<(), Diagnostic> {
     })?;
     let keeper = uses_screen(options).then(|| Keeper::start(None, None, ())).transpose();
     let keeper = keeper.map_err(cannot_fork)?.map(|(keeper, ())| keeper);
-    let progress = prepare(
-        slice::from_mut(&mut input),
-        &mut Symbols::start(&cli::Symbols::default(), false)?,
-    )?;
+    let progress = prepare(slice::from_mut(&mut input), &mut Symbols::default())?;
     let feed = Feed::of_input(input, options.window, &progress)?;
     drop(progress);
     viewer::run(feed, keeper, options.once)

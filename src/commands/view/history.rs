@@ -8,6 +8,7 @@ use safeprof_report::html::Overview;
 use safeprof_report::{Filter, Selection};
 
 use super::pages::Pages;
+use crate::cli;
 use crate::console::Progress;
 use crate::diagnostics::system_call_failed;
 use crate::recordings::filters;
@@ -89,7 +90,17 @@ impl History {
         let analysis = filters::analysis(&self.pages.options.filters, &old)?;
         let analysis = analysis.unwrap_or_else(|| before.first_analysis(&old));
         let mut page = Vec::new();
-        let diff = Diff::new([(&old, &before), (&new, &after)], analysis, None);
+        let options = &self.pages.options;
+        let sources = [&question.old_ns, &question.range_ns].map(|range_ns| {
+            let period = cli::PeriodOptions::of(&query(range_ns).range_ns);
+            cli::reading_arguments(&options.file, &period, &cli::Symbols::default()).join(" ")
+        });
+        let diff = Diff::new(
+            [(&old, &before), (&new, &after)],
+            [&sources[0], &sources[1]],
+            analysis,
+            None,
+        );
         diff.render(Format::Html, &mut page)
             .map_err(|error| system_call_failed("make the page", error))?;
         Ok(page)

@@ -183,6 +183,16 @@ fn the_gate_fails_only_for_growth_beyond_its_limit_and_beyond_noise() {
 }
 
 #[test]
+fn the_gate_says_when_a_slower_machine_would_explain_its_failure() {
+    let old = server(10, 100, &[("a", 400), ("b", 100)]);
+    for (a, b, is_uniform) in [(480, 120, true), (400, 200, false)] {
+        let scene = scene_of(&old, &server(10, 100, &[("a", a), ("b", b)]));
+        let output = scene.run("safeprof diff old new --fail-above 10").exited(3).stdout;
+        assert_eq!(output.contains("or the machine was slower"), is_uniform, "{output}");
+    }
+}
+
+#[test]
 fn the_gate_sees_growth_in_time_without_samples() {
     let [old, mut new] = [(); 2].map(|()| server(10, 100, &[("a", 500)]));
     new.chunk.intervals.iter_mut().for_each(|it| it.target_cpu_ns += 100 * MS);
