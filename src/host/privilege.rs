@@ -1,10 +1,15 @@
 //! Drops root's privileges in the front end during a collection. Ids and capabilities are per
 //! thread, so each thread drops its own, and keeps only the capabilities that its job needs.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::mpsc::sync_channel;
 
-use nix::unistd::{Uid, geteuid, setfsuid};
+use landlock::{
+    ABI, Access, AccessFs, PathBeneath, Ruleset, RulesetAttr, RulesetCreatedAttr, RulesetError,
+};
+use nix::unistd::{geteuid, setfsuid};
 use rustix::thread::{
     CapabilitySet as Set, CapabilitySets, capabilities, set_capabilities, set_keep_capabilities,
 };
@@ -26,7 +31,8 @@ pub enum Need {
     Signal,
     /// Subscribing to the process connector, before Linux 6.6.
     ProcConnector,
-    /// Starting a worker with an unused uid and gid, when root's agent seals a segment.
+    /// Starting a worker with an unused uid and gid, when root's agent seals a segment, or
+    /// taking the file system uid of a store's owner.
     SetUid,
     SetGid,
 }
@@ -72,7 +78,7 @@ pub fn drop_root(for_now: &[Need]) -> io::Result<()> {
     let kept = [&OF_MAIN_THREAD.concat(), for_now].concat();
     keep(&kept, &[])?;
     // With `hidepid`, even a process's name and parent take a capability.
-    if std::fs::File::open("/proc/1/stat").is_err() {
+    if File::open("/proc/1/stat").is_err() {
         keep(&kept, &[Need::Inspect])?;
     }
     Ok(())
@@ -89,13 +95,22 @@ pub fn spawn(needs: &'static [Need], job: impl FnOnce() + Send + 'static) -> io:
     spawn_after(|| confine(needs), job)
 }
 
-/// Starts a thread of root's that has no capability, and opens files as `owner`.
-pub fn spawn_with_files_of(owner: Uid, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
+/// Starts a thread that has no capability, and opens files as the owner of `directory`. That may be
+/// root, so Landlock leaves it nothing but to read there.
+pub fn spawn_reader_of(directory: File, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let confine = move || {
-        setfsuid(owner);
-        keep(&[], &[])
+        confine(&[Need::SetUid])?;
+        setfsuid(directory.metadata()?.uid().into());
+        keep(&[], &[])?;
+        allow_only_reading(&directory).map_err(io::Error::other)
     };
     spawn_after(confine, job)
+}
+
+fn allow_only_reading(directory: &File) -> Result<(), RulesetError> {
+    let reading = PathBeneath::new(directory, AccessFs::ReadFile | AccessFs::ReadDir);
+    let rules = Ruleset::default().handle_access(AccessFs::from_all(ABI::V5))?.create()?;
+    rules.add_rule(reading)?.restrict_self().map(drop)
 }
 
 fn spawn_after(

@@ -35,12 +35,12 @@ pub fn drop_capabilities<'a>(
     inputs: impl IntoIterator<Item = &'a Input>,
 ) -> Result<(), Diagnostic> {
     let drop_all = || -> Result<(), Box<dyn std::error::Error>> {
+        nix::sys::prctl::set_no_new_privs()?;
         inputs.into_iter().flat_map(|input| &input.store).try_for_each(Folder::keep_access)?;
         // Root without capabilities would still own the system's files, and not the invoker's.
         if nix::unistd::geteuid().is_root() {
             invoker::take_their_ids()?;
         }
-        nix::sys::prctl::set_no_new_privs()?;
         for set in [CapSet::Effective, CapSet::Inheritable, CapSet::Permitted] {
             caps::clear(None, set)?;
         }

@@ -65,8 +65,8 @@ impl Folder {
         if !nix::unistd::geteuid().is_root() {
             return Ok(());
         }
-        let (owner, (jobs, queue)) = (self.directory.metadata()?.uid(), channel::<Job>());
-        privilege::spawn_with_files_of(owner.into(), || queue.into_iter().for_each(|job| job()))?;
+        let (directory, (jobs, queue)) = (self.directory.try_clone()?, channel::<Job>());
+        privilege::spawn_reader_of(directory, || queue.into_iter().for_each(|job| job()))?;
         self.as_owner.get_or_init(|| jobs);
         Ok(())
     }

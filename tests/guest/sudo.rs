@@ -8,7 +8,7 @@ use rustix::thread::CapabilitySet as Set;
 
 use crate::calls::{counted, counts_children_exactly};
 use crate::harness::{Process, Running, share_pct, wait_until};
-use crate::support::{BIN, COLLECT, GUARDIAN, Guest, Level, SUPERVISOR, User, WORKER};
+use crate::support::{AGENT, BIN, COLLECT, GUARDIAN, Guest, Level, SUPERVISOR, User, WORK, WORKER};
 
 #[test]
 #[ignore = "runs in a guest: tests/run"]
@@ -89,6 +89,36 @@ fn no_thread_is_root_and_each_has_only_the_capabilities_of_its_job() {
     );
     front_end.signal(Signal::TERM);
     assert_eq!(running.finish().exited(0).stdout, "143\n");
+}
+
+#[test]
+#[ignore = "runs in a guest: tests/run"]
+fn no_thread_is_root_while_a_store_of_roots_is_read() {
+    let guest = Guest::fresh();
+    let _target = guest.start(User::Outsider, "steady");
+    let agent = guest.start_agent(User::Root, &format!("{AGENT} --store {WORK}/store"));
+    guest.wait_for_steady_work("store");
+    agent.stop();
+    let report = guest.run(User::Member, "sudo safeprof report store").exited(0).stdout;
+    assert!(report.contains("steady_work"), "{report}");
+
+    let _viewer =
+        guest.start(User::Member, "sudo sh -c 'echo $$ >pid; exec safeprof view store >url 2>&1'");
+    let text = |name| fs::read_to_string(guest.path(name)).unwrap_or_default();
+    wait_until("its address", || text("url").contains("http://"));
+    let mut of_files = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{}/task", text("pid").trim())).unwrap().flatten() {
+        let status = fs::read_to_string(thread.path().join("status")).unwrap_or_default();
+        let value = |key| status.lines().find_map(|line| Some(line.strip_prefix(key)?.trim()));
+        // A thread that has ended has no status.
+        let Some((uids, of_its_files)) = value("Uid:").and_then(|it| it.rsplit_once('\t')) else {
+            continue;
+        };
+        let found = (uids, value("CapPrm:"), value("NoNewPrivs:"));
+        assert_eq!(found, ("65531\t2001\t65531", Some(&*"0".repeat(16)), Some("1")));
+        of_files.push(of_its_files.to_owned());
+    }
+    assert_eq!(of_files.iter().filter(|uid| *uid == "0").count(), 1, "{of_files:?}");
 }
 
 #[test]
