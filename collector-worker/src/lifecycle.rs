@@ -8,6 +8,8 @@ use std::sync::{Arc, Barrier, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use safeprof_protocol::worker::{Report, Setup, WorkerCommand};
 use safeprof_protocol::{Channel, ChannelError, Received, WrappedDescriptor};
 use safeprof_recording::store;
@@ -44,6 +46,9 @@ pub fn run() -> Result<(), Failure> {
 
 fn work(supervisor: &Supervisor, processing: ProcessingThread) -> Result<(), Failure> {
     let Received { message, descriptors } = next_order(supervisor)?;
+    if !matches!(message, WorkerCommand::Setup(_)) {
+        processing.assign(end_with_the_front_end)?;
+    }
     let inputs = match message {
         WorkerCommand::Setup(setup) => receive_inputs(supervisor, setup, exactly(descriptors)?)?,
         WorkerCommand::Name { memory_limit } => {
@@ -60,12 +65,28 @@ fn work(supervisor: &Supervisor, processing: ProcessingThread) -> Result<(), Fai
         _ => return Err(Failure::UnexpectedOrder),
     };
     let mut drain = Drain::new(&inputs.setup, Arc::clone(&inputs.queue));
-    processing.assign.send(inputs).map_err(|_| Failure::Processing)?;
+    processing.assign(|| process(inputs))?;
     drain.serve(supervisor, processing.running.as_fd())?;
     if !processing.thread.join().is_ok_and(|finished| finished) {
         return Err(Failure::Processing);
     }
     Ok(supervisor.send(&Report::Finished)?)
+}
+
+fn process(inputs: ProcessorInputs) -> bool {
+    Processor::new(inputs)
+        .map(Processor::run)
+        .inspect(|totals| tracing::debug!(?totals, "finished"))
+        .inspect_err(|error| tracing::error!(%error, "cannot set up compression"))
+        .is_ok()
+}
+
+/// For a worker without a supervisor. A front end that has given up root cannot kill it, and its
+/// death does not either.
+fn end_with_the_front_end() -> bool {
+    let orders = io::stdin();
+    let _ = retry_on_intr(|| poll(&mut [PollFd::new(&orders, PollFlags::empty())], None));
+    std::process::exit(1)
 }
 
 fn seal([open, mut sealed]: [File; 2]) -> Result<(), Failure> {
@@ -108,9 +129,11 @@ fn exactly<const N: usize>(descriptors: Vec<OwnedFd>) -> Result<[OwnedFd; N], Fa
     descriptors.try_into().map_err(|_| Failure::UnexpectedOrder)
 }
 
+type Job = Box<dyn FnOnce() -> bool + Send>;
+
 /// A handle on the processing thread, which must be started before the seccomp filter is installed.
 struct ProcessingThread {
-    assign: mpsc::Sender<ProcessorInputs>,
+    jobs: mpsc::Sender<Job>,
     /// A pipe that hangs up when the thread ends, so that `poll` can wait for that.
     running: PipeReader,
     /// The thread returns whether it succeeded.
@@ -121,7 +144,7 @@ impl ProcessingThread {
     /// Starts the thread and waits until it runs, since the filter forbids its start-up's system
     /// calls.
     fn start() -> io::Result<Self> {
-        let (assign, assigned) = mpsc::channel();
+        let (jobs, assigned) = mpsc::channel::<Job>();
         let (running, held_open) = io::pipe()?;
         let started = Arc::new(Barrier::new(2));
         let has_started = Arc::clone(&started);
@@ -129,14 +152,14 @@ impl ProcessingThread {
             thread::Builder::new().stack_size(PROCESSING_STACK_BYTES).spawn(move || {
                 let _held_open = held_open;
                 has_started.wait();
-                let Ok(inputs) = assigned.recv() else { return false };
-                Processor::new(inputs)
-                    .map(Processor::run)
-                    .inspect(|totals| tracing::debug!(?totals, "finished"))
-                    .inspect_err(|error| tracing::error!(%error, "cannot set up compression"))
-                    .is_ok()
+                assigned.recv().is_ok_and(|job| job())
             })?;
         started.wait();
-        Ok(Self { assign, running, thread })
+        Ok(Self { jobs, running, thread })
+    }
+
+    /// Gives the thread its one job.
+    fn assign(&self, job: impl FnOnce() -> bool + Send + 'static) -> Result<(), Failure> {
+        self.jobs.send(Box::new(job)).map_err(|_| Failure::Processing)
     }
 }

@@ -1,6 +1,12 @@
 //! Who may do what, as `/proc` shows it.
 
 use std::fs;
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use safeprof_protocol::broker::{Answer, FromWorker};
+use safeprof_protocol::worker::{Report, WorkerCommand};
+use safeprof_protocol::{Channel, socket_pair};
 
 use crate::harness::{Process, Scene};
 use crate::steady;
@@ -55,4 +61,23 @@ fn no_process_outlives_the_collection() {
         [supervisor.child("safeprof-worker"), running.process.child("signal-witness"), supervisor];
     steady::stop(&scene, running);
     helpers.iter().for_each(Process::wait_until_ended);
+}
+
+#[test]
+fn a_busy_worker_without_a_supervisor_ends_when_its_orders_do() {
+    let scene = Scene::with(&[]);
+    let ((orders, theirs), (broker, for_files)) = (socket_pair().unwrap(), socket_pair().unwrap());
+    let mut child = scene.command("safeprof-worker").stdin(theirs).spawn().unwrap();
+    let (worker, orders) =
+        (Process::open(child.id()).unwrap(), Channel::<WorkerCommand, Report>::new(orders));
+    orders.receive(Duration::from_secs(60)).unwrap();
+    // It waits for the file to convert, which never comes.
+    let (order, recording) =
+        (WorkerCommand::Convert { memory_limit: 1 << 30 }, tempfile::tempfile().unwrap());
+    orders.send_with(&order, &[recording.as_fd(), for_files.as_fd()]).unwrap();
+    let broker = Channel::<Answer, FromWorker>::new(broker);
+    broker.receive(Duration::from_secs(60)).unwrap();
+    drop(orders);
+    worker.wait_until_ended();
+    assert_eq!(child.wait().unwrap().code(), Some(1));
 }
