@@ -3,6 +3,8 @@
 use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use safeprof_protocol::{Code, Diagnostic};
@@ -44,7 +46,7 @@ pub struct Contents {
 impl Input {
     pub fn open(path: &Path) -> Result<Self, Diagnostic> {
         let open = || {
-            let file = File::open(path)?;
+            let file = open_unless_device(path)?;
             let directory = file.metadata()?.is_dir().then(|| file.try_clone()).transpose()?;
             let store = directory.map(|it| Folder::new(path, it));
             Ok(Self { path: path.into(), file, store, is_converted: false, flaws: Vec::new() })
@@ -207,6 +209,16 @@ impl Input {
     pub fn unreadable(&self, error: ReadError) -> Diagnostic {
         unreadable(&self.path, error)
     }
+}
+
+/// Opening a device can set it off, and root may have been led to one by a link.
+fn open_unless_device(path: &Path) -> io::Result<File> {
+    let name = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let kind = name.metadata()?.file_type();
+    if kind.is_char_device() || kind.is_block_device() {
+        return Err(io::Error::other("it is a device"));
+    }
+    File::open(format!("/proc/self/fd/{}", name.as_raw_fd()))
 }
 
 fn unreadable(path: &Path, error: ReadError) -> Diagnostic {
