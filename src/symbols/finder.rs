@@ -102,6 +102,11 @@ impl Finder {
         artifact: Artifact,
         worker: &SymbolReader,
     ) -> Option<File> {
+        // It could check no file, so each would be fetched only to be thrown away.
+        if worker.has_failed() {
+            self.trouble.get_or_insert(format!("the worker has failed before {}", module.path));
+            return None;
+        }
         let is_right =
             |file: &File| worker.identify(file).is_ok_and(|it| *it.build_id == *module.build_id);
         self.servers.as_mut()?.fetch(module, artifact, &self.progress, |it| Some(is_right(it)))

@@ -38,6 +38,11 @@ impl SymbolReader {
         Ok(Self { _process, worker: Channel::new(ours), is_answering: false.into() })
     }
 
+    /// Between questions, whether it has died or has not answered one in time.
+    pub fn has_failed(&self) -> bool {
+        self.is_answering.get()
+    }
+
     pub fn ask(&self, question: &Question, files: &[&File]) -> Result<(), ChannelError> {
         if self.is_answering.get() {
             return Err(ChannelError::TimedOut);
