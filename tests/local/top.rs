@@ -5,6 +5,8 @@ use rustix::process::Signal;
 use crate::harness::{STOPPED_AS_TOLD, Scene, started_in, wait_until};
 use crate::pty::Shell;
 
+const END_OF_SCREEN: &str = "\x1b[?1049l";
+
 #[track_caller]
 fn wait_to_see(shell: &mut Shell, parts: &[&str]) {
     wait_until(&format!("{parts:?} on the screen"), || {
@@ -44,12 +46,14 @@ fn keys_lead_to_callers_processes_and_a_search() {
 
 #[test]
 fn the_terminal_is_restored_however_it_ends() {
-    let scene = Scene::with(&["steady.c"]);
-    let (target, _collection) = (scene.start("steady"), scene.start("safeprof collect -- steady"));
-    scene.wait_for_report("samples", |report| report.samples() > 0.0);
-    let mut shell = Shell::start(&scene);
-    let settings = shell.settings();
-    for subject in [format!("--pid {}", target.process.pid), "safeprof.data".into()] {
+    for subject in ["--pid $(cat pid)", "safeprof.data"] {
+        let scene = Scene::with(&["steady.c"]);
+        let (target, _collection) =
+            (scene.start("steady"), scene.start("safeprof collect -- steady"));
+        scene.write("pid", target.process.pid.to_string());
+        scene.wait_for_report("samples", |report| report.samples() > 0.0);
+        let mut shell = Shell::start(&scene);
+        let settings = shell.settings();
         for ending in ["Ctrl-C", "Ctrl-Z", "SIGTERM", "SIGKILL", "SIGKILL to the job"] {
             shell.type_keys(&format!("safeprof top {subject}\n"));
             wait_to_see(&mut shell, &["(live)", "steady_work"]);
@@ -72,8 +76,8 @@ fn the_terminal_is_restored_however_it_ends() {
             wait_until_restored(&mut shell, &settings);
             shell.expect_prompt();
         }
+        assert!(!target.process.has_ended());
     }
-    assert!(!target.process.has_ended());
 }
 
 #[test]
@@ -98,28 +102,30 @@ fn a_command_has_its_output_and_its_status_after_the_screen() {
     shell.type_keys("safeprof top --window 1m -- sh job\n");
     wait_to_see(&mut shell, &["steady_work"]);
     scene.write("stop", "");
+    shell.expect(END_OF_SCREEN);
+    shell.expect("42th");
     assert_eq!(shell.status(), STOPPED_AS_TOLD);
     let screen = shell.screen();
-    let has = |part| screen.contents().contains(part);
-    assert!(
-        !screen.alternate_screen() && has("42th") && has("ended with status 7"),
-        "{}",
-        screen.contents()
-    );
+    let rows = screen.contents();
+    let table = rows.lines().skip_while(|row| !row.contains("ended with status 7"));
+    let length = table.take_while(|row| !row.is_empty()).count();
+    assert!(!screen.alternate_screen() && (8..16).contains(&length), "{rows}");
 }
 
 #[test]
-fn a_command_finds_a_terminal_and_none_of_its_output_is_lost() {
+fn a_command_writes_to_a_terminal_loses_nothing_and_waits_for_no_input() {
     let scene = Scene::with(&["steady.c"]);
     let mut shell = Shell::start(&scene);
-    scene.write("job", "steady; stty size; test -t 1 -a -t 2 && seq 30000");
+    scene.write(
+        "job",
+        "steady; cat; cat <&2; cat /dev/stderr; stty size <&2; test -t 1 && seq 30000 >/dev/stderr",
+    );
     shell.type_keys("safeprof top -- sh job\n");
     wait_to_see(&mut shell, &["steady_work"]);
     scene.write("stop", "");
     shell.expect("24 100\r\n");
-    let expected: String = (1..=30_000).map(|number| format!("{number}\r\n")).collect();
     let output = shell.expect("(ended with status 0)");
-    assert!(output.starts_with(&expected), "{output}");
+    assert!(output.lines().filter_map(|line| line.parse::<u32>().ok()).eq(1..=30_000), "{output}");
 }
 
 #[test]
@@ -132,11 +138,14 @@ fn without_a_terminal_it_prints_plain_tables() {
         .stdout;
     assert!(once.matches("steady_work").count() == 1 && !once.contains('\x1b'), "{once}");
 
-    let finished = scene.run("safeprof collect -- split 0.5; safeprof top").exited(0).stdout;
+    let finished =
+        scene.run("safeprof collect --max-overhead 50% -- split 1; safeprof top").exited(0).stdout;
     let order = ["sixty", "thirty", "ten "].map(|it| finished.find(it).unwrap());
     assert!(order.is_sorted() && finished.contains("(ended with status 0)"), "{finished}");
 
     scene.run("safeprof top safeprof.data --max-overhead 2%").exited(2);
     scene.run("head -c 12 safeprof.data >empty; safeprof top empty --window 5s").exited(1);
+    let of_device = scene.run("ln -s /dev/zero link; safeprof top link").exited(1).stderr;
+    assert!(of_device.contains("it is a device"), "{of_device}");
     scene.run("safeprof top absent").exited(1).said("recording-unreadable");
 }

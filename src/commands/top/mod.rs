@@ -16,7 +16,7 @@ mod terminal;
 mod viewer;
 
 use std::fs::File;
-use std::io::{self, IsTerminal, PipeReader, PipeWriter, Read, Write};
+use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::slice;
@@ -41,6 +41,8 @@ use crate::{cli, console, sys};
 
 /// The viewer needs this long at most to print its last table.
 const VIEWER_TIMEOUT: Duration = Duration::from_secs(5);
+/// The output that was held back comes first, which takes this long on a slow line.
+const OUTPUT_TIMEOUT: Duration = Duration::from_secs(120);
 /// The keeper passes output on for as long as a descendant of the command may write some.
 const KEEPER_TIMEOUT: Duration = Duration::from_millis(200);
 
@@ -121,7 +123,7 @@ impl Viewer {
             drop_capabilities([])?;
             // Whoever is at the other end of the command's pipes must not wait for us.
             sys::close_inherited_descriptors();
-            if !io::stdin().is_terminal() {
+            if !terminal::is_ours(io::stdin()) {
                 let _ = File::open("/dev/null").map(dup2_stdin);
             }
             let (keeper, recording) = match held {
@@ -145,10 +147,10 @@ impl Viewer {
 /// Returns the former standard error.
 fn divert(stand_in: &OwnedFd) -> io::Result<OwnedFd> {
     let former = io::stderr().as_fd().try_clone_to_owned()?;
-    if io::stdin().is_terminal() {
-        dup2_stdin(stand_in)?;
+    if terminal::is_ours(io::stdin()) {
+        dup2_stdin(File::open("/dev/null")?)?;
     }
-    if io::stderr().is_terminal() {
+    if terminal::is_ours(io::stderr()) {
         dup2_stderr(stand_in)?;
     }
     dup2_stdout(stand_in)?;
@@ -188,7 +190,7 @@ impl Drop for Viewer {
     fn drop(&mut self) {
         let _ = self.ended.write_all(&[0]);
         let _ = self.terminal.as_ref().map(dup2_stderr);
-        if is_readable(&self.gone, VIEWER_TIMEOUT) && self.gone.read(&mut [0]).is_ok() {
+        if is_readable(&self.gone, OUTPUT_TIMEOUT) && self.gone.read(&mut [0]).is_ok() {
             is_readable(&self.gone, KEEPER_TIMEOUT);
         }
     }

@@ -13,6 +13,7 @@ use std::time::Duration;
 use nix::sys::signal::SigSet;
 use nix::unistd::setsid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Mode, OFlags, fchmod, fstat};
 use rustix::process::getpgrp;
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{
@@ -56,14 +57,24 @@ pub fn is_usable() -> bool {
             .is_ok_and(|size| size.ws_row >= MIN_ROWS && size.ws_col >= MIN_COLUMNS)
 }
 
-/// A pseudo-terminal with the size and settings of the real one, for a command that has to keep off
-/// the screen. On a pipe it would buffer and format its output in another way, and find its input
-/// at an end. Returns the keeper's end, and the command's.
+/// Whether a descriptor leads to the terminal that the screen takes, and not to another.
+pub fn is_ours(descriptor: impl AsFd) -> bool {
+    tcgetpgrp(descriptor).is_ok()
+}
+
+/// A pseudo-terminal like the real one, for the output of a command that has to keep off the screen.
+/// On a pipe it would buffer that, and lose the rest at Ctrl-C. Returns the keeper's end, and the
+/// command's.
 pub fn stand_in() -> io::Result<(File, OwnedFd)> {
-    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let master = openpt(flags)?;
+    let flags = OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let master = openpt(flags | OpenptFlags::RDWR)?;
     unlockpt(&master)?;
-    let slave = ioctl_tiocgptpeer(&master, flags)?;
+    // Nobody types on it, so a read must fail and not wait. A pager then turns to `/dev/tty`.
+    let write_only = OpenptFlags::from_bits_retain(OFlags::WRONLY.bits());
+    let slave = ioctl_tiocgptpeer(&master, flags | write_only)?;
+    fchmod(&slave, Mode::WUSR)?;
+    // For a command that runs as the terminal's owner under --user, and opens /dev/stderr.
+    let _ = std::os::unix::fs::fchown(&slave, Some(fstat(io::stdout())?.st_uid), None);
     let mut settings = tcgetattr(io::stdout())?;
     // The real terminal will do this.
     settings.output_modes -= OutputModes::OPOST;
