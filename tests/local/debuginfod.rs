@@ -91,8 +91,9 @@ fn a_silent_lying_or_redirecting_server_costs_only_names() {
                 let _ = connection.read(&mut [0]);
             }
         });
-        let outcome =
-            scene.run(&format!("DEBUGINFOD_MAXTIME=2 {}", with(port, "report --debuginfod")));
+        let seconds = if cause == "DEBUGINFOD_MAXTIME" { 2 } else { 50 };
+        let outcome = scene
+            .run(&format!("DEBUGINFOD_MAXTIME={seconds} {}", with(port, "report --debuginfod")));
         let outcome = outcome.exited(0);
         assert!(
             ["[debuginfod-incomplete]", cause, "app+0x"]

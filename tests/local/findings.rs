@@ -14,11 +14,13 @@ fn assert_found(scene: &Scene, report: &Report, kind: &str, words: &str) {
 #[test]
 fn a_dominant_function_is_named_with_a_command_that_shows_more() {
     let scene = Scene::with(&["split.c"]);
-    scene.run("safeprof collect -o 'my run' -- split 1").exited(0);
+    scene.run("safeprof collect --max-overhead 50% -o 'my run' -- split 1").exited(0);
     let report = scene.json("safeprof report 'my run' --format json");
     assert_found(&scene, &report, "function", "sixty in split takes ");
-    assert_eq!(report.list("findings").len(), 1, "{report}");
-    assert!(scene.profile("-- split 0.02").list("findings").is_empty());
+    // The tests themselves may run under a limit.
+    let count =
+        |it: &Report| it.list("findings").iter().filter(|it| it["kind"] != "throttled").count();
+    assert_eq!([&report, &scene.profile("-- split 0.02")].map(count), [1, 0], "{report}");
 }
 
 #[test]

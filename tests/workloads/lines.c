@@ -14,9 +14,13 @@ DISTINCT void work(double seconds)
     stir(0.25 * seconds); /* The calling line. */
 }
 
+/* A gap in the sampling then costs both lines alike. */
+enum { ROUNDS = 10 };
+
 int main(int argc, char **argv)
 {
     CHECK(argc == 2);
-    work(atof(argv[1]));
+    for (int round = 0; round < ROUNDS; round++)
+        work(atof(argv[1]) / ROUNDS);
     return 0;
 }
