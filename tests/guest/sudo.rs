@@ -99,11 +99,14 @@ fn no_thread_is_root_while_a_store_of_roots_is_read() {
     let agent = guest.start_agent(User::Root, &format!("{AGENT} --store {WORK}/store"));
     guest.wait_for_steady_work("store");
     agent.stop();
-    let report = guest.run(User::Member, "sudo safeprof report store").exited(0).stdout;
+    let report =
+        guest.run(User::Member, &format!("sudo {BIN}/safeprof report store")).exited(0).stdout;
     assert!(report.contains("steady_work"), "{report}");
 
-    let _viewer =
-        guest.start(User::Member, "sudo sh -c 'echo $$ >pid; exec safeprof view store >url 2>&1'");
+    let _viewer = guest.start(
+        User::Member,
+        &format!("sudo sh -c 'echo $$ >pid; exec {BIN}/safeprof view store >url 2>&1'"),
+    );
     let text = |name| fs::read_to_string(guest.path(name)).unwrap_or_default();
     wait_until("its address", || text("url").contains("http://"));
     let mut of_files = Vec::new();
