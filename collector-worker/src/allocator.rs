@@ -48,8 +48,13 @@ unsafe impl GlobalAlloc for Allocator {
 
 fn or_exit(block: *mut u8) -> *mut u8 {
     if block.is_null() {
-        // SAFETY: `_exit` has no preconditions, and runs no handler that could allocate.
-        unsafe { libc::_exit(EXIT_OUT_OF_MEMORY.into()) }
+        exit_at_once(EXIT_OUT_OF_MEMORY)
     }
     block
+}
+
+/// Unlike `std::process::exit`, this allocates nothing, and does not wait for another exiting thread.
+pub fn exit_at_once(status: u8) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(status.into()) }
 }

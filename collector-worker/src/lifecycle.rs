@@ -15,6 +15,7 @@ use safeprof_protocol::{Channel, ChannelError, Received, WrappedDescriptor};
 use safeprof_recording::store;
 use tracing::Level;
 
+use crate::allocator::exit_at_once;
 use crate::drain::Drain;
 use crate::kernel::Kernel;
 use crate::limits::Limits;
@@ -86,7 +87,7 @@ fn process(inputs: ProcessorInputs) -> bool {
 fn end_with_the_front_end() -> bool {
     let orders = io::stdin();
     let _ = retry_on_intr(|| poll(&mut [PollFd::new(&orders, PollFlags::empty())], None));
-    std::process::exit(1)
+    exit_at_once(1)
 }
 
 fn seal([open, mut sealed]: [File; 2]) -> Result<(), Failure> {
