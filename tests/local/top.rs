@@ -116,16 +116,29 @@ fn a_command_has_its_output_and_its_status_after_the_screen() {
 fn a_command_writes_to_a_terminal_loses_nothing_and_waits_for_no_input() {
     let scene = Scene::with(&["steady.c"]);
     let mut shell = Shell::start(&scene);
-    scene.write(
-        "job",
-        "steady; cat; cat <&2; cat /dev/stderr; stty size <&2; test -t 1 && seq 30000 >/dev/stderr",
-    );
+    scene.write("job", "steady; cat; cat <&2; stty size <&2; test -t 1 && seq 30000 >/dev/stderr");
     shell.type_keys("safeprof top -- sh job\n");
     wait_to_see(&mut shell, &["steady_work"]);
     scene.write("stop", "");
     shell.expect("24 100\r\n");
     let output = shell.expect("(ended with status 0)");
     assert!(output.lines().filter_map(|line| line.parse::<u32>().ok()).eq(1..=30_000), "{output}");
+}
+
+#[test]
+fn a_pager_gets_keys_once_the_screen_has_closed() {
+    let scene = Scene::with(&["steady.c"]);
+    let mut shell = Shell::start(&scene);
+    let settings = shell.settings();
+    // As less does, it opens the terminal of standard error anew.
+    scene.write("job", "steady & exec </dev/stderr; stty -icanon; exit $(head -c 1)");
+    shell.type_keys("safeprof top -- sh job\n");
+    wait_to_see(&mut shell, &["steady_work"]);
+    shell.type_keys("q");
+    shell.expect("the command runs on");
+    shell.type_keys("5\n");
+    assert_eq!(shell.status(), 5);
+    wait_until_restored(&mut shell, &settings);
 }
 
 #[test]

@@ -126,13 +126,18 @@ impl Viewer {
             if !terminal::is_ours(io::stdin()) {
                 let _ = File::open("/dev/null").map(dup2_stdin);
             }
+            let for_pager =
+                held.as_ref().and_then(|it| it.try_clone().ok().zip(has_ended.try_clone().ok()));
             let (keeper, recording) = match held {
                 Some(held) => Keeper::start(Some(held), Some(is_gone), recording)
                     .map(|(keeper, recording)| (Some(keeper), recording))
                     .map_err(cannot_fork)?,
                 None => (None, recording),
             };
-            viewer::run(Feed::of_target(recording, has_ended, options.window), keeper, options.once)
+            let feed = Feed::of_target(recording, has_ended, options.window);
+            viewer::run(feed, keeper, options.once)?;
+            let _ = for_pager.map(|(master, front_end)| terminal::serve_pager(master, front_end));
+            Ok(())
         };
         let (pid, (ended, gone, output, writing)) =
             sys::fork((ended, gone, output, writing), || {
@@ -190,7 +195,8 @@ impl Drop for Viewer {
     fn drop(&mut self) {
         let _ = self.ended.write_all(&[0]);
         let _ = self.terminal.as_ref().map(dup2_stderr);
-        if is_readable(&self.gone, OUTPUT_TIMEOUT) && self.gone.read(&mut [0]).is_ok() {
+        let timeout = if self.terminal.is_some() { OUTPUT_TIMEOUT } else { VIEWER_TIMEOUT };
+        if is_readable(&self.gone, timeout) && self.gone.read(&mut [0]).is_ok() {
             is_readable(&self.gone, KEEPER_TIMEOUT);
         }
     }
