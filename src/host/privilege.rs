@@ -96,7 +96,7 @@ pub fn spawn(needs: &'static [Need], job: impl FnOnce() + Send + 'static) -> io:
 }
 
 /// Starts a thread that has no capability, and opens files as the owner of `directory`. That may be
-/// root, so Landlock leaves it nothing but to read there.
+/// root, so Landlock lets it open only what is there, and only for reading.
 pub fn spawn_reader_of(directory: File, job: impl FnOnce() + Send + 'static) -> io::Result<()> {
     let confine = move || {
         confine(&[Need::SetUid])?;

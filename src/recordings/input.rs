@@ -4,9 +4,10 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Read};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Mode, OFlags};
 use safeprof_protocol::{Code, Diagnostic};
 use safeprof_recording::{Builder, Module, Profile, ReadError, Symbolizer};
 
@@ -213,12 +214,18 @@ impl Input {
 
 /// Opening a device can set it off, and root may have been led to one by a link.
 fn open_unless_device(path: &Path) -> io::Result<File> {
-    let name = File::options().read(true).custom_flags(libc::O_PATH).open(path)?;
+    let name = File::from(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
     let kind = name.metadata()?.file_type();
     if kind.is_char_device() || kind.is_block_device() {
         return Err(io::Error::other("it is a device"));
     }
-    File::open(format!("/proc/self/fd/{}", name.as_raw_fd()))
+    // The link may change meanwhile, but a chroot has no other way.
+    let descriptors = Path::new("/proc/self/fd");
+    File::open(if descriptors.exists() {
+        descriptors.join(name.as_raw_fd().to_string())
+    } else {
+        path.into()
+    })
 }
 
 fn unreadable(path: &Path, error: ReadError) -> Diagnostic {
