@@ -115,7 +115,8 @@ microarch_counts_what_it_can_with_the_watchdog_off() {
 
 microarch_gives_the_watchdog_back_when_it_is_killed() {
   for victim in safeprof-superv safeprof; do
-    safeprof collect --max-overhead 100% --frequency 199 --analysis microarch -- sleep 30 2>collect.log &
+    # The previous front end may still be writing its file.
+    safeprof collect -o $victim.data --max-overhead 100% --frequency 199 --analysis microarch -- sleep 30 2>collect.log &
     front_end=$!
     within 60 watchdog_is 0
     if [ $victim = safeprof ]; then kill -KILL $front_end; else kill -KILL "$(child_of $front_end $victim)"; fi
