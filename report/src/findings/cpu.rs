@@ -1,6 +1,6 @@
 //! Findings on CPU time.
 
-use safeprof_recording::{FunctionKind, Sample};
+use safeprof_recording::{FunctionKind, Profile, Sample};
 
 use super::{Evidence, Finding};
 use crate::{margins, percent};
@@ -14,7 +14,8 @@ pub fn dominant_function(evidence: Evidence) -> Option<Finding> {
     let Evidence { profile, selection, collection } = evidence;
     let location = |sample: &Sample| profile.stacks[sample.stack].location;
     let mut weights = vec![0.0; profile.functions.iter().len()];
-    selection.samples.iter().for_each(|it| weights[location(it).function.index()] += it.weight);
+    let working = selection.samples.iter().filter(|it| is_work(profile, it));
+    working.for_each(|it| weights[location(it).function.index()] += it.weight);
     let is_code = |kind| matches!(kind, FunctionKind::User | FunctionKind::Kernel);
     let named = profile
         .functions
@@ -49,9 +50,7 @@ pub fn dominant_function(evidence: Evidence) -> Option<Finding> {
 pub fn kernel(evidence: Evidence) -> Option<Finding> {
     let Evidence { profile, selection, collection } = evidence;
     let kind = |it: &Sample| profile.functions[profile.stacks[it.stack].location.function].kind;
-    // Thread 0 is a CPU with nothing to do.
-    let is_system_time =
-        |it: &&Sample| kind(it) == FunctionKind::Kernel && profile.threads[it.thread].tid != 0;
+    let is_system_time = |it: &&Sample| kind(it) == FunctionKind::Kernel && is_work(profile, it);
     let in_kernel: f64 = selection.samples.iter().filter(is_system_time).map(|it| it.weight).sum();
     let share = percent(in_kernel, selection.weight() + selection.unsampled_ns(collection));
     let is_asked_for = selection.filter.is_some_and(|filter| filter.module.is_some());
@@ -62,4 +61,9 @@ pub fn kernel(evidence: Evidence) -> Option<Finding> {
             command: evidence.command("report", &[("--module", "kernel")], None),
         },
     )
+}
+
+/// Thread 0 is a CPU with nothing to do, which may still spend cycles.
+fn is_work(profile: &Profile, sample: &Sample) -> bool {
+    profile.threads[sample.thread].tid != 0
 }

@@ -101,3 +101,12 @@ fn the_kernel_is_a_finding_from_half_of_the_time() {
     assert!(found(190).is_empty());
     assert_eq!(found(300), ["The kernel takes 60% of the CPU time."]);
 }
+
+#[test]
+fn an_idle_cpu_is_no_finding() {
+    let found = three_seconds(&["cpu"], |recorder, _| {
+        recorder.samples(3000, "swapper/kernel:default_idle_call");
+        recorder.batch.threads.last_mut().unwrap().tid = 0;
+    });
+    assert!(found.is_empty(), "{found:?}");
+}
