@@ -91,7 +91,7 @@ impl Evidence<'_> {
     }
 
     /// Returns the frame ids to record, innermost first, and whether the sample confirms them.
-    /// `None` if the sample has no pointer into known bytecode.
+    /// `None` if the sample has no pointer into known bytecode, or two that may be the live one.
     pub fn correct(
         &self,
         late: &[LateFrame],
@@ -109,6 +109,12 @@ impl Evidence<'_> {
             && !late.iter().any(in_register)
         {
             slots.vote(self, frame.code);
+        }
+        let rivals =
+            slots.contenders(self).into_iter().filter_map(|it| codes.instruction_at(heap, it));
+        let rivals: Vec<_> = rivals.filter(|it| it.1 > 0).map(|it| it.0).collect();
+        if rivals.iter().any(|it| Some(it) != rivals.first()) && !late.iter().any(in_register) {
+            return None;
         }
         // Another register may point at the start of the same bytecode, or of its caller's.
         let is_running = |code| late.iter().any(|it| it.code == code && holds(it.address));

@@ -33,9 +33,39 @@ impl Slots {
 
     /// The contents of the slots that have agreed most often.
     pub fn live(&self, evidence: &Evidence) -> Vec<u64> {
+        self.behind_by_less_than(1, evidence)
+    }
+
+    /// The same, and those that are close enough to be the right one. A read that comes late votes
+    /// for a stale slot, so a lead of one vote proves nothing.
+    pub fn contenders(&self, evidence: &Evidence) -> Vec<u64> {
+        self.behind_by_less_than(MIN_VOTES, evidence)
+    }
+
+    fn behind_by_less_than(&self, lead: u16, evidence: &Evidence) -> Vec<u64> {
         let votes = self.0.get(&evidence.registers.pc()).map_or(&[][..], Vec::as_slice);
         let most = votes.iter().copied().fold(MIN_VOTES, u16::max);
         let slots = votes.iter().zip(evidence.slot_words());
-        slots.filter(|&(&count, _)| count == most).map(|(_, word)| word).collect()
+        slots.filter(|&(&count, _)| most - count < lead).map(|(_, word)| word).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::unwind::Registers;
+
+    #[test]
+    fn a_slot_has_no_rival_only_once_it_leads_by_several_votes() {
+        let registers = Registers::from_sample(|| Some(0)).unwrap();
+        let words = [0x1000, 0x2000].map(u64::to_ne_bytes);
+        let evidence =
+            Evidence { registers: &registers, slots: words.as_flattened(), is_innermost: false };
+        let after = |votes: [u16; 2]| {
+            let slots = Slots([(registers.pc(), votes.to_vec())].into_iter().collect());
+            (slots.live(&evidence), slots.contenders(&evidence))
+        };
+        assert_eq!(after([5, 6]), (vec![0x2000], vec![0x1000, 0x2000]));
+        assert_eq!(after([9, 6]), (vec![0x1000], vec![0x1000]));
     }
 }
