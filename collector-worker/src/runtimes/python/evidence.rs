@@ -110,18 +110,19 @@ impl Evidence<'_> {
         {
             slots.vote(self, frame.code);
         }
-        let rivals =
-            slots.contenders(self).into_iter().filter_map(|it| codes.instruction_at(heap, it));
-        let rivals: Vec<_> = rivals.filter(|it| it.1 > 0).map(|it| it.0).collect();
-        if rivals.iter().any(|it| Some(it) != rivals.first()) && !late.iter().any(in_register) {
-            return None;
-        }
         // Another register may point at the start of the same bytecode, or of its caller's.
         let is_running = |code| late.iter().any(|it| it.code == code && holds(it.address));
         let rank = |&(code, instruction): &_| (instruction > 0 && is_running(code), instruction);
         let pointers =
             self.pointers(slots).into_iter().filter_map(|it| codes.instruction_at(heap, it));
         let (code, instruction) = pointers.max_by_key(rank)?;
+        // A rival slot may point into a function that no read has shown yet.
+        let is_within = |word: &u64| code.before(*word).is_some();
+        if !self.own_registers().iter().any(is_within)
+            && !slots.contenders(self).iter().all(is_within)
+        {
+            return None;
+        }
         let leaf = codes.frame(code, instruction, tables);
         let same = late.iter().position(|frame| frame.code == code && holds(frame.address));
         if let Some(depth) = same {
