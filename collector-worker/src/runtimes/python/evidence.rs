@@ -116,17 +116,14 @@ impl Evidence<'_> {
         let pointers =
             self.pointers(slots).into_iter().filter_map(|it| codes.instruction_at(heap, it));
         let (code, instruction) = pointers.max_by_key(rank)?;
-        // A rival slot may point into a function that no read has shown yet.
-        let is_within = |word: &u64| code.before(*word).is_some();
-        if !self.own_registers().iter().any(is_within)
-            && !slots.contenders(self).iter().all(is_within)
-        {
-            return None;
-        }
         let leaf = codes.frame(code, instruction, tables);
         let same = late.iter().position(|frame| frame.code == code && holds(frame.address));
         if let Some(depth) = same {
-            return Some((leaf.into_iter().chain(ids_from(depth + 1)).collect(), true));
+            // A rival slot may point into a function that no read has shown yet.
+            let is_within = |word: &u64| code.before(*word).is_some();
+            let is_sure = self.own_registers().iter().any(is_within)
+                || slots.contenders(self).iter().all(is_within);
+            return is_sure.then(|| (leaf.into_iter().chain(ids_from(depth + 1)).collect(), true));
         }
         // The callers are uncertain. Of those that were read, the frames at or above the sampled
         // one's address were certainly called later.
