@@ -36,6 +36,7 @@ use self::jit::JitProcesses;
 use self::labels::Cgroups;
 pub use self::loaded::our_vdso;
 pub use self::member::Member;
+pub use self::root::PATH_ONLY;
 pub use self::roots::Roots;
 use crate::collection::SegmentFiles;
 use crate::host::privilege::{self, TO_OPEN_FILES};

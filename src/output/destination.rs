@@ -11,11 +11,11 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use crate::broker::PATH_ONLY;
 use crate::host::invoker;
 
 /// The kernel's `MAXSYMLINKS`.
 const MAX_LINKS: usize = 40;
-const PATH_ONLY: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// What an output path resolves to.
 pub enum Destination {

@@ -7,11 +7,12 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::Mode;
 use safeprof_protocol::{Code, Diagnostic};
 use safeprof_recording::{Builder, Module, Profile, ReadError, Symbolizer};
 
 use super::{archive, perf_data};
+use crate::broker::PATH_ONLY;
 use crate::console::{self, Progress};
 use crate::store::{Folder, Found, Query, Receiver, describe_range, read_merged};
 use crate::symbols::Symbols;
@@ -214,7 +215,7 @@ impl Input {
 
 /// Opening a device can set it off, and root may have been led to one by a link.
 fn open_unless_device(path: &Path) -> io::Result<File> {
-    let name = File::from(rustix::fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?);
+    let name = File::from(rustix::fs::open(path, PATH_ONLY, Mode::empty())?);
     let kind = name.metadata()?.file_type();
     if kind.is_char_device() || kind.is_block_device() {
         return Err(io::Error::other("it is a device"));

@@ -59,10 +59,13 @@ impl Gate {
             Some(function) => (format!("the share of {}", quote(function)), " points"),
             None => ("the whole".into(), "%"),
         };
-        let doubt = match !self.failed && noise > limit {
-            true => format!("; noise would hide up to {noise:.0}{unit}, so record for longer"),
-            false if self.uniform => "; no function stands out, so there is more of the same work, or the machine was slower".into(),
-            false => String::new(),
+        let doubt = if !self.failed && noise > limit {
+            format!("; noise would hide up to {noise:.0}{unit}, so record for longer")
+        } else if self.uniform {
+            "; no function stands out, so there is more of the same work, or the machine was slower"
+                .into()
+        } else {
+            String::new()
         };
         format!(
             "{outcome}: {subject} changed by {change:+.1}{unit}, and the limit is {limit}{unit}{doubt}"

@@ -97,7 +97,8 @@ struct Named<'a> {
 }
 
 impl<'a> Diff<'a> {
-    /// Compares the old recording with the new, whose files are `sources`. If `basis` is `None`, a suitable one is chosen.
+    /// Compares the old recording with the new, whose files are `sources`. If `basis` is `None`, a
+    /// suitable one is chosen.
     pub fn new(
         recordings: [(&'a Profile, &Selection); 2],
         sources: [&'a str; 2],

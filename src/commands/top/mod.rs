@@ -11,6 +11,7 @@
 mod draw;
 mod feed;
 mod plain;
+mod stand_in;
 mod state;
 mod terminal;
 mod viewer;
@@ -82,7 +83,7 @@ pub fn watch_target(options: &cli::Top) -> Result<Exit, Diagnostic> {
             .cause(error)
             .fix("name another directory in TMPDIR")
     })?;
-    let stand_in = (uses_screen(options).then(terminal::stand_in).transpose())
+    let stand_in = (uses_screen(options).then(stand_in::open).transpose())
         .map_err(|error| system_call_failed("open a pseudo-terminal", error))?;
     let (mut viewer, writing) =
         Viewer::start(reading, writing, stand_in, options).map_err(cannot_fork)?;
@@ -136,7 +137,7 @@ impl Viewer {
             };
             let feed = Feed::of_target(recording, has_ended, options.window);
             viewer::run(feed, keeper, options.once)?;
-            let _ = for_pager.map(|(master, front_end)| terminal::serve_pager(master, front_end));
+            let _ = for_pager.map(|(master, front_end)| stand_in::serve_pager(master, front_end));
             Ok(())
         };
         let (pid, (ended, gone, output, writing)) =

@@ -5,20 +5,18 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::{self, PipeReader, PipeWriter, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::io::{self, PipeWriter, Read, Write};
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use nix::sys::signal::SigSet;
 use nix::unistd::setsid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{OFlags, fstat};
 use rustix::process::getpgrp;
-use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use rustix::termios::{
-    LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp,
-    tcgetwinsize, tcsetattr, tcsetwinsize,
+    LocalModes, OptionalActions, SpecialCodeIndex, Termios, tcgetattr, tcgetpgrp, tcgetwinsize,
+    tcsetattr,
 };
 
 use crate::recordings::drop_capabilities;
@@ -30,7 +28,6 @@ const MIN_COLUMNS: u16 = 40;
 const MAX_HELD_BYTES: usize = 16 << 20;
 /// Enough to empty a pseudo-terminal, but a command that never stops writing delays no order.
 const MAX_READS_BEFORE_AN_ORDER: usize = 64;
-const TIME_BETWEEN_LINES: Duration = Duration::from_millis(200);
 /// The alternate screen, cleared and without a cursor, and the way back.
 const OPEN: &[u8] = b"\x1b[?1049h\x1b[2J\x1b[?25l";
 const CLOSE: &[u8] = b"\x1b[0m\x1b[?25h\x1b[?1049l";
@@ -61,41 +58,6 @@ pub fn is_usable() -> bool {
 /// Whether a descriptor leads to the terminal that the screen takes, and not to another.
 pub fn is_ours(descriptor: impl AsFd) -> bool {
     tcgetpgrp(descriptor).is_ok()
-}
-
-/// A pseudo-terminal like the real one, for the output of a command that has to keep off the screen.
-/// On a pipe it would buffer that, and lose the rest at Ctrl-C. Returns the keeper's end, and the
-/// command's.
-pub fn stand_in() -> io::Result<(File, OwnedFd)> {
-    let flags = OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-    let master = openpt(flags | OpenptFlags::RDWR)?;
-    unlockpt(&master)?;
-    // A read from it would wait for keys that do not come.
-    let write_only = OpenptFlags::from_bits_retain(OFlags::WRONLY.bits());
-    let slave = ioctl_tiocgptpeer(&master, flags | write_only)?;
-    // For a command that runs as the terminal's owner under --user, and opens /dev/stderr.
-    let _ = std::os::unix::fs::fchown(&slave, Some(fstat(io::stdout())?.st_uid), None);
-    let mut settings = tcgetattr(io::stdout())?;
-    // The real terminal will do this.
-    settings.output_modes -= OutputModes::OPOST;
-    tcsetattr(&slave, OptionalActions::Now, &settings)?;
-    tcsetwinsize(&slave, tcgetwinsize(io::stdout())?)?;
-    Ok((master.into(), slave))
-}
-
-/// Passes typed lines on to a pager that has opened the stand-in, which could not be left otherwise.
-/// Returns when `front_end` is closed.
-pub fn serve_pager(mut master: File, mut front_end: PipeReader) -> io::Result<()> {
-    let (mut keys, mut line) = (File::open("/dev/tty")?, [0; 4096]);
-    while !is_readable(&front_end, TIME_BETWEEN_LINES) || front_end.read(&mut [0])? > 0 {
-        // At other times, a line may be meant for a program that reads the real terminal.
-        let wants_keys = !tcgetattr(&master)?.local_modes.contains(LocalModes::ICANON);
-        if wants_keys && is_usable() && is_readable(&keys, Duration::ZERO) {
-            let length = keys.read(&mut line)?;
-            master.write_all(&line[..length])?;
-        }
-    }
-    Ok(())
 }
 
 /// Waits until there is something to read, or the other end is gone.
