@@ -86,27 +86,21 @@ pub fn of(
     profile.functions.iter().zip(&tallies).map(|((id, _), own)| (id, margin(own))).collect()
 }
 
-/// The margin of the weight of each stack, whose functions are listed innermost first. Such events
-/// are all seen while sampling is on, so the only chance lies in when it was on.
-pub fn of_events(profile: &Profile, events: &[Sample]) -> FxHashMap<Vec<Id<Function>>, f64> {
+/// Samples whose weights add up to the variance of the events' weight, in any stack or function.
+/// Such events are all seen while sampling is on, so the only chance lies in when it was on.
+pub fn variances_of_events(profile: &Profile, events: &[Sample]) -> Vec<Sample> {
     let weights = Weights::of_analysis_events(profile);
-    let mut clusters = FxHashMap::<_, f64>::default();
-    for event in events {
-        let unseen = weights.window_at(event.time_ns).unseen;
-        *clusters.entry((event.stack, event.time_ns / CLUSTER_NS)).or_default() +=
-            event.weight * unseen.max(0.0).sqrt();
+    let mut clusters = FxHashMap::default();
+    for &event in events {
+        let key = (event.stack, event.time_ns / CLUSTER_NS);
+        clusters.entry(key).or_insert(Sample { weight: 0.0, ..event }).weight +=
+            event.weight * weights.window_at(event.time_ns).unseen.max(0.0).sqrt();
     }
-    let mut variances = FxHashMap::<_, f64>::default();
-    for ((stack, _), weight) in clusters {
-        *variances.entry(stack).or_default() += weight * weight;
-    }
-    let mut margins = FxHashMap::<_, f64>::default();
-    for (stack, variance) in variances {
-        let path = profile.walk(stack).map(|it| profile.stacks[it].location.function).collect();
-        let margin = margins.entry(path).or_default();
-        *margin = margin.hypot(Z * variance.sqrt());
-    }
-    margins
+    clusters.into_values().map(|it| Sample { weight: it.weight.powi(2), ..it }).collect()
+}
+
+pub fn of_variance(variance: f64) -> f64 {
+    Z * variance.sqrt()
 }
 
 impl Tally {

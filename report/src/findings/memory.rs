@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use safeprof_policy::units::format_size;
-use safeprof_recording::records::Measure;
 
 use super::{Evidence, Finding};
 use crate::analyses::grouped;
@@ -17,10 +16,8 @@ const MIN_SHARE_OF_EACH_THIRD: f64 = 0.15;
 
 pub fn growth(evidence: Evidence) -> Option<Finding> {
     let Evidence { profile, selection, .. } = evidence;
-    let [faults, releases] =
-        [Measure::Faulted, Measure::Released].map(|wanted| selection.measuring(|it| it == wanted));
     let (span, mut by_function) = (Span::of(profile), BTreeMap::<_, [f64; 3]>::new());
-    let kept = Growth::of(profile, &faults, &releases).known;
+    let kept = Growth::of(profile, selection).known;
     for (stack, samples) in grouped(&kept, |it| it.stack) {
         let Some(function) = evidence.culprit(stack) else { continue };
         let thirds = by_function.entry(function).or_default();

@@ -2,10 +2,10 @@
 
 use safeprof_recording::records::Activity::{Sampling, Shed};
 use safeprof_recording::records::{Count, Measure, Probe, Resident};
-use safeprof_report::Format;
+use safeprof_report::{Filter, Format, Selection, render};
 use serde_json::json;
 
-use crate::recorder::{MS, Recorder};
+use crate::recorder::{MS, Recorder, read};
 
 /// Counters that each ran for `running_ms` out of one second.
 fn counts(pmu: &str, running_ms: u64, values: &[(&str, u64)]) -> Vec<Count> {
@@ -143,14 +143,7 @@ fn growth_that_either_of_two_stacks_may_hold_is_given_to_neither() {
             recorder.samples(1, &format!("app/main/{function}"));
             recorder.event(Measure::Faulted, megabytes * MB);
         }
-        recorder.analyses(&["memory"]).residents = [(1, 1), (900, resident_mb)]
-            .map(|(ms, mb)| Resident {
-                pid: 103,
-                time_ns: ms * MS,
-                bytes: mb * MB,
-                ..Resident::default()
-            })
-            .into();
+        recorder.analyses(&["memory"]).residents = residents(&[(1, MB), (900, resident_mb * MB)]);
         let memory = &recorder.json()["memory"];
         assert_eq!(memory["growth_bytes"], resident_mb * MB);
         let verdict = |at: usize| memory["stacks"][at]["verdict"].as_str().unwrap().to_owned();
@@ -164,4 +157,53 @@ fn growth_that_either_of_two_stacks_may_hold_is_given_to_neither() {
     assert_eq!(verdicts(1000), "growth growth 0");
     assert_eq!(verdicts(100), "churn unclear 100");
     assert_eq!(verdicts(1), "churn churn 1");
+}
+
+/// Readings of the resident size of `app`, each a time in milliseconds and a number of bytes.
+fn residents(sizes: &[(u64, u64)]) -> Vec<Resident> {
+    let size = |&(ms, bytes): &(u64, u64)| Resident {
+        pid: 103,
+        time_ns: ms * MS,
+        bytes,
+        ..Resident::default()
+    };
+    sizes.iter().map(size).collect()
+}
+
+#[test]
+fn a_rise_that_came_while_sampling_was_off_stays_and_makes_no_keeper_churn() {
+    let mut recorder = Recorder::new();
+    recorder.second(Sampling, 100).samples(0, "app/main/keep").event(Measure::Faulted, 200);
+    for _ in 0..3 {
+        recorder.second(Sampling, 100).samples(0, "app/main/churn");
+        recorder.event(Measure::Faulted, 300).event(Measure::Released, 300);
+    }
+    let sizes: Vec<_> = (1..=20).map(|step| (200 * step, 40 * step)).collect();
+    recorder.analyses(&["memory"]).residents = residents(&sizes);
+    let memory = &recorder.json()["memory"];
+    assert_eq!(memory["growth_bytes"], 800, "{memory}");
+    let verdicts = |list: &str, key: &str, names: [serde_json::Value; 2]| {
+        let all = memory[list].as_array().unwrap();
+        names.map(|name| all.iter().find(|it| it[key] == name).unwrap()["verdict"].clone())
+    };
+    let (functions, stacks) = (["keep", "churn"], [["main", "keep"], ["main", "churn"]]);
+    assert_eq!(verdicts("functions", "name", functions.map(Into::into)), ["unclear", "churn"]);
+    assert_eq!(verdicts("stacks", "frames", stacks.map(Into::into)), ["unclear", "churn"]);
+}
+
+#[test]
+fn a_filter_gives_no_stack_the_growth_of_another() {
+    let mut recorder = Recorder::new();
+    recorder.second(Sampling, 1000).samples(0, "app/main/keep").event(Measure::Faulted, 1000);
+    recorder.second(Sampling, 1000).samples(0, "app/main/mixed");
+    recorder.event(Measure::Faulted, 1000).event(Measure::Released, 300);
+    recorder.analyses(&["memory"]).residents = residents(&[(1, 1), (300, 1000), (1900, 1000)]);
+    let profile = read(&recorder.chunks());
+    let growth = |function: &str| {
+        let (filter, mut out) =
+            (Filter { focus: Some(function.into()), ..Filter::default() }, vec![]);
+        render(&profile, &Selection::narrowed(&profile, &filter), Format::Json, &mut out).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&out).unwrap()["memory"]["growth_bytes"].clone()
+    };
+    assert_eq!(["keep", "mixed"].map(growth), [1000, 0]);
 }

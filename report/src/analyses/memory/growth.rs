@@ -7,10 +7,12 @@
 
 use std::collections::HashMap;
 
-use safeprof_recording::records::{Resident, Start};
+use safeprof_recording::records::{Measure, Resident, Start};
 use safeprof_recording::{Id, Profile, Sample, Stack, Weights};
 
 use crate::analyses::{delay_ns, grouped};
+use crate::filter::CompiledFilter;
+use crate::{Filter, Selection};
 
 const WINDOW_NS: u64 = 500_000_000;
 /// The possible skew between faults and resident sizes, which are both recorded periodically.
@@ -20,6 +22,8 @@ const LAG_NS: u64 = 150_000_000;
 const MIN_RETAINED_SHARE: f64 = 0.8;
 /// If the resident size rose by this share of the bytes that seem kept, the rest is sampling noise.
 const MIN_CONFIRMED_SHARE: f64 = 0.6;
+/// Sampling that has seen this share of the bytes counts as having no gaps.
+const MIN_SEEN_SHARE: f64 = 0.95;
 
 /// The bytes that stayed resident.
 #[derive(Default)]
@@ -45,14 +49,19 @@ struct Balance {
 type Balances = HashMap<Id<Stack>, Balance>;
 
 impl Growth {
-    pub fn of(profile: &Profile, faults: &[Sample], releases: &[Sample]) -> Self {
+    /// The selection's part of the growth. The resident size is that of a whole process, so it is
+    /// divided among all of its faults first.
+    pub fn of(profile: &Profile, selection: &Selection) -> Self {
+        let [faults, releases] = [Measure::Faulted, Measure::Released]
+            .map(|wanted| Selection::all(profile).measuring(|it| it == wanted));
         let pid = |sample: &Sample| profile.threads[sample.thread].pid;
-        let (releases, weights) = (grouped(releases, pid), Weights::of_analysis_events(profile));
+        let (releases, weights) = (grouped(&releases, pid), Weights::of_analysis_events(profile));
         let sizes = grouped(&profile.readings.residents, |resident| resident.pid);
         let is_recorded_from_start =
             profile.start.as_ref().is_some_and(Start::has_command) && delay_ns(profile) == 0;
-        let mut all = Self::default();
-        for (pid, faults) in grouped(faults, pid) {
+        let criteria = selection.filter.map(Filter::criteria).unwrap_or_default();
+        let (mut all, filter) = (Self::default(), CompiledFilter::new(profile, &criteria));
+        for (pid, faults) in grouped(&faults, pid) {
             let mut balances = Balances::new();
             faults.iter().for_each(|it| balances.entry(it.stack).or_default().faulted += it.weight);
             for release in releases.get(&pid).into_iter().flatten() {
@@ -61,7 +70,20 @@ impl Growth {
                 balance.most_released += release.weight * weights.scale_at(release.time_ns);
             }
             let floors = floors(sizes.get(&pid).map_or(&[], Vec::as_slice), is_recorded_from_start);
-            let growth = Self::of_process(faults, &balances, &floors);
+            let mut growth = Self::of_process(&faults, &balances, &floors);
+            let seen: f64 = faults.iter().map(|it| it.weight / weights.scale_at(it.time_ns)).sum();
+            if seen < MIN_SEEN_SHARE * total(faults.iter().copied()) {
+                growth.allow_for_gaps(
+                    lasting_rise(&floors, 0, u64::MAX) as f64,
+                    &faults,
+                    &balances,
+                );
+            }
+            if !faults.iter().all(|it| filter.passes(it)) {
+                growth.known.retain(|it| filter.passes(it));
+                growth.possible.retain(|it| filter.passes(it));
+                growth.unattributed = growth.unattributed.min(total(&growth.possible));
+            }
             all.known.extend(growth.known);
             all.possible.extend(growth.possible);
             all.unattributed += growth.unattributed;
@@ -69,13 +91,14 @@ impl Growth {
         all
     }
 
-    fn of_process(faults: Vec<&Sample>, balances: &Balances, floors: &[(u64, u64)]) -> Self {
+    fn of_process(faults: &[&Sample], balances: &Balances, floors: &[(u64, u64)]) -> Self {
         let rise = |from_ns, to_ns| lasting_rise(floors, from_ns, to_ns) as f64;
         let mut times: Vec<_> = faults.iter().map(|it| it.time_ns).collect();
         times.sort_unstable();
         // A stack that is known to give memory back gets only the growth that no other explains.
         let (retaining, churning): (Vec<_>, Vec<_>) = faults
-            .into_iter()
+            .iter()
+            .copied()
             .partition(|it| balances[&it.stack].least_kept() >= MIN_RETAINED_SHARE);
         let (mut growth, whole) = (Self::default(), rise(0, u64::MAX));
         let mut left = whole;
@@ -96,13 +119,29 @@ impl Growth {
         growth
     }
 
+    /// Where sampling was off for part of the time, the samples may come from other moments than
+    /// the rise. All of it stayed nonetheless, in any stack that is not known to give memory back.
+    fn allow_for_gaps(&mut self, rise: f64, faults: &[&Sample], balances: &Balances) {
+        let stayed = rise.min(total(faults.iter().copied()));
+        self.unattributed = self.unattributed.max(stayed - total(&self.known));
+        let known = grouped(&self.known, |it| it.stack).into_iter();
+        let known: HashMap<_, _> = known.map(|(stack, kept)| (stack, total(kept))).collect();
+        let possible = |&&it: &&Sample| {
+            let balance = balances[&it.stack];
+            let share =
+                balance.most_kept() - known.get(&it.stack).unwrap_or(&0.0) / balance.faulted;
+            (share > 0.0).then_some(Sample { weight: it.weight * share, ..it })
+        };
+        self.possible = faults.iter().filter_map(possible).collect();
+    }
+
     /// Divides a rise in resident size among faults. Returns the part of it that they explain.
     fn divide(&mut self, rise: f64, faults: &[&Sample], balances: &Balances) -> f64 {
         let seem_kept = |it: &Sample| it.weight * balances[&it.stack].most_kept();
         let all_seem_kept: f64 = faults.iter().map(|it| seem_kept(it)).sum();
         let stayed = rise.min(all_seem_kept);
         for (stack, faults) in grouped(faults.iter().copied(), |it| it.stack) {
-            let faulted: f64 = faults.iter().map(|it| it.weight).sum();
+            let faulted = total(faults.iter().copied());
             let balance = balances[&stack];
             let own = faulted * balance.most_kept();
             let (least, most) = if own == 0.0 {
@@ -142,6 +181,10 @@ impl Balance {
     fn least_kept(self) -> f64 {
         (1.0 - self.most_released / self.faulted).max(0.0)
     }
+}
+
+fn total<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> f64 {
+    samples.into_iter().map(|it| it.weight).sum()
 }
 
 /// For each reading, its time and the lowest resident size from then on.

@@ -14,7 +14,7 @@ use super::grouped;
 use super::ranking::{Frames, Ranking};
 use crate::call_tree::{StackWeights, WeightedTree};
 use crate::span::Span;
-use crate::{Selection, functions, margins, seconds};
+use crate::{Selection, functions, margins, ratio, seconds};
 
 const MAX_POINTS: usize = 200;
 
@@ -44,7 +44,7 @@ pub struct Amounts {
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Growth,
-    /// It depends on who holds the unattributed bytes.
+    /// It depends on who holds the unattributed bytes, or on the margin of the faulted ones.
     Unclear,
     Churn,
 }
@@ -82,30 +82,28 @@ pub struct Stack<'a> {
 
 pub fn find<'a>(profile: &'a Profile, selection: &Selection) -> Memory<'a> {
     let faults = selection.measuring(|measure| measure == Measure::Faulted);
-    let releases = selection.measuring(|measure| measure == Measure::Released);
-    let Growth { known, unattributed, possible } = Growth::of(profile, &faults, &releases);
-    let (faulted, known, possible) =
-        (Ranking::of(profile, &faults), Sums::of(profile, &known), Sums::of(profile, &possible));
-    let unattributed = unattributed.max(0.0);
-    let amounts = |faulted: f64, bytes: &dyn Fn(&Sums) -> f64| {
-        Amounts::new(faulted, bytes(&known), bytes(&possible).min(unattributed))
+    let Growth { known, unattributed, possible } = Growth::of(profile, selection);
+    let [known, possible, variances] =
+        [known, possible, margins::variances_of_events(profile, &faults)]
+            .map(|samples| Sums::of(profile, &samples));
+    let (faulted, unattributed) = (Ranking::of(profile, &faults), unattributed.max(0.0));
+    let amounts = |faulted: f64, of: &dyn Fn(&Sums) -> f64| {
+        let margin = margins::of_variance(of(&variances));
+        (Amounts::new(faulted, margin, of(&known), of(&possible).min(unattributed)), margin as u64)
     };
 
     let functions = faulted.by_total(profile).into_iter().map(|it| Function {
         name: it.name,
         module: it.module,
-        amounts: amounts(it.total, &|sums| sums.by_function.get(&it.id).copied().unwrap_or(0.0)),
+        amounts: amounts(it.total, &|sums| sums.by_function.get(&it.id).copied().unwrap_or(0.0)).0,
     });
-    let margins = margins::of_events(profile, &faults);
-    let stacks = faulted.stacks.iter().map(|(path, bytes)| Stack {
-        frames: Frames::new(profile, path),
-        margin_bytes: margins.get(path).map_or(0, |&it| it as u64),
-        amounts: amounts(*bytes, &|sums| {
-            sums.tree.find(path.iter().rev()).map_or(0.0, |it| it.own)
-        }),
+    let stacks = faulted.stacks.iter().map(|(path, bytes)| {
+        let (amounts, margin_bytes) =
+            amounts(*bytes, &|sums| sums.tree.find(path.iter().rev()).map_or(0.0, |it| it.own));
+        Stack { frames: Frames::new(profile, path), margin_bytes, amounts }
     });
     Memory {
-        whole: Amounts::new(faulted.whole, known.whole + unattributed, 0.0),
+        whole: Amounts::new(faulted.whole, 0.0, known.whole + unattributed, 0.0),
         unattributed_bytes: unattributed as u64,
         oom_kills: profile.crashes.iter().filter(|crash| crash.out_of_memory).count(),
         processes: processes(profile),
@@ -115,10 +113,12 @@ pub fn find<'a>(profile: &'a Profile, selection: &Selection) -> Memory<'a> {
 }
 
 impl Amounts {
-    /// `possible` is the most that may have stayed beyond `growth`.
-    fn new(faulted: f64, growth: f64, possible: f64) -> Self {
-        let is_half = |bytes: f64| bytes > 0.0 && 2.0 * bytes >= faulted;
-        let verdict = match (is_half(growth), is_half(growth + possible)) {
+    /// `margin` is that of `faulted`, and `possible` is the most that may have stayed beyond `growth`.
+    fn new(faulted: f64, margin: f64, growth: f64, possible: f64) -> Self {
+        let is_half = |bytes: f64, whole: f64| bytes > 0.0 && 2.0 * bytes >= whole;
+        // The margin is taken on a log scale, since that of a few samples exceeds the estimate.
+        let least_faulted = faulted / ratio(margin, faulted).map_or(1.0, f64::exp);
+        let verdict = match (is_half(growth, faulted), is_half(growth + possible, least_faulted)) {
             (true, _) => Verdict::Growth,
             (false, true) => Verdict::Unclear,
             (false, false) => Verdict::Churn,
@@ -127,7 +127,7 @@ impl Amounts {
     }
 }
 
-/// The bytes of some samples: in all, in each function with its callees, and in each stack.
+/// The weight of some samples: in all, in each function with its callees, and in each stack.
 struct Sums {
     whole: f64,
     by_function: HashMap<Id<safeprof_recording::Function>, f64>,

@@ -44,7 +44,7 @@ pub fn write(memory: &Memory, out: &mut dyn Write) -> Result<()> {
     let mut stacks: Vec<_> = memory.stacks.iter().collect();
     for (verdict, heading) in [
         (Verdict::Growth, "Growth: faulted in and kept"),
-        (Verdict::Unclear, "Unclear: faulted in, and may hold the unattributed bytes"),
+        (Verdict::Unclear, "Unclear: faulted in, and may have been kept"),
         (Verdict::Churn, "Churn: faulted in and given back"),
     ] {
         let size = |it: Amounts| {
