@@ -49,6 +49,16 @@ pub struct Group {
     pub frames: Vec<LateFrame>,
 }
 
+/// A group at the evaluator whose frame has its anchor.
+pub struct Placed<'g> {
+    index: usize,
+    pub group: &'g Group,
+    /// Whether the sample has an evaluator further out that the chain has passed over. The group
+    /// then belongs to a nested interpreter, or to another stack at the same addresses, such as
+    /// a greenlet's.
+    pub is_stray: bool,
+}
+
 impl Group {
     pub fn ids(&self) -> Vec<u32> {
         self.frames.iter().map(|frame| frame.id).collect()
@@ -98,10 +108,10 @@ impl<'a> Walk<'a> {
         if self.is_whole && known == self.natives.len() { known } else { known.saturating_sub(1) }
     }
 
-    /// Pairs groups with the indexes of their evaluators, innermost first. From the first that
-    /// contradicts the sample inwards, they were entered later and are left out.
-    fn place<'g>(&self, groups: &'g [Group]) -> Vec<(usize, &'g Group)> {
-        let (sure, mut outer) = (self.sure(), usize::MAX);
+    /// Finds the evaluators of the groups, innermost first. From the first that contradicts the
+    /// sample inwards, they were entered later and are left out.
+    fn place<'g>(&self, groups: &'g [Group]) -> Vec<Placed<'g>> {
+        let (sure, mut outer, mut is_stray) = (self.sure(), usize::MAX, false);
         let place = |group: &'g Group| {
             let above =
                 self.natives.iter().take_while(|it| it.sp.is_some_and(|sp| sp <= group.anchor));
@@ -109,8 +119,10 @@ impl<'a> Walk<'a> {
             let index = index.min(sure);
             let fits =
                 index < outer && native.role.may_be_evaluator() || index == sure && outer >= sure;
+            let mut passed_over = self.natives.iter().take(outer).skip(index + 1);
+            is_stray |= index < sure && passed_over.any(|it| it.role == Role::Evaluator);
             outer = index;
-            fits.then_some((index, group))
+            fits.then_some(Placed { index, group, is_stray })
         };
         let mut placed: Vec<_> = groups.iter().rev().map_while(place).collect();
         placed.reverse();
@@ -122,14 +134,13 @@ impl<'a> Walk<'a> {
     pub fn merge(
         self,
         groups: &[Group],
-        mut check: impl FnMut(Option<&Group>, Option<Evidence>) -> Option<Vec<u32>>,
+        mut check: impl FnMut(Option<&Placed>, Option<Evidence>) -> Option<Vec<u32>>,
     ) -> bool {
         let (sure, placed) = (self.sure(), self.place(groups));
         let mut checked: Vec<Option<Vec<u32>>> = Vec::new();
         for (index, native) in self.natives.iter().enumerate().take(sure + 1) {
             let evidence = || self.evidence(index).filter(|_| index < sure);
-            let here = placed.iter().filter(|(at, _)| *at == index).map(|(_, group)| Some(*group));
-            let mut here: Vec<_> = here.collect();
+            let mut here: Vec<_> = placed.iter().filter(|it| it.index == index).map(Some).collect();
             here.extend((here.is_empty() && native.role == Role::Evaluator).then_some(None));
             let ids: Vec<_> = here.into_iter().filter_map(|it| check(it, evidence())).collect();
             checked.push((!ids.is_empty()).then(|| ids.concat()));
@@ -172,7 +183,8 @@ impl<'a> Walk<'a> {
 mod tests {
     use super::*;
 
-    /// Each letter is a role, and its frame has its index for an id and 100 bytes of stack.
+    /// Each letter is a role, and its frame has its index for an id and 100 bytes of stack. Stray
+    /// groups are left out.
     fn merged(roles: &str, is_whole: bool, groups: &[(u64, u32)]) -> (Vec<u32>, bool) {
         let native = |(letter, sp)| {
             let role = Role::ALL["FEUM".find(letter).unwrap()];
@@ -185,7 +197,8 @@ mod tests {
         let mut frames = (0..natives.len() as u32).collect();
         let walk =
             Walk { frames: &mut frames, natives: &natives, evaluators: &[], stack: &[], is_whole };
-        let is_whole = walk.merge(&groups, |group, _| Some(group?.ids()));
+        let is_whole = walk
+            .merge(&groups, |placed, _| placed.filter(|it| !it.is_stray).map(|it| it.group.ids()));
         (frames, is_whole)
     }
 
@@ -198,6 +211,13 @@ mod tests {
         assert_eq!(merged("EMEF", true, &both[..1]), (vec![0, 71, 3], false), "one has returned");
         assert_eq!(merged("FMEMMMMF", true, &both), ((0..8).collect(), false));
         let reversed = [(650, 72), (350, 71)];
-        assert_eq!(merged("FMEFMEF", true, &reversed), (vec![0, 71, 3, 4, 5, 6], false));
+        assert_eq!(merged("FMEFMUF", true, &reversed), (vec![0, 71, 3, 4, 5, 6], true));
+    }
+
+    #[test]
+    fn a_group_is_stray_from_an_evaluator_inwards_that_the_chain_does_not_have() {
+        assert_eq!(merged("EMEMEF", true, &[(150, 71), (350, 72)]), ((0..6).collect(), false));
+        assert_eq!(merged("EMEMEF", true, &[(150, 71), (550, 73)]), (vec![0, 2, 73, 5], false));
+        assert_eq!(merged("EMEMEF", false, &[(150, 71), (900, 73)]), (vec![0, 2, 4, 73], false));
     }
 }

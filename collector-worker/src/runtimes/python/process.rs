@@ -8,7 +8,7 @@ use super::evidence::{Evidence, Learned};
 use super::frame_objects::FrameObjects;
 use super::heap::Heap;
 use super::layout::Layout;
-use super::merge::{Group, Walk};
+use super::merge::{Placed, Walk};
 use super::symbols::PythonSymbols;
 use super::threads::Threads;
 use crate::event::{Cause, SampleHead};
@@ -100,23 +100,31 @@ impl Python {
             return None;
         }
         let (is_by_thread, mut is_late) = (matches!(finder, Finder::ByThread(_)), false);
-        let check = |group: Option<&Group>, evidence: Option<Evidence>| {
-            let (frames, is_confirmed) = match (group, evidence.filter(|_| is_by_thread)) {
-                (Some(group), Some(evidence)) if !was_found_blocked(head) => {
-                    match evidence.correct(&group.frames, (heap, codes), learned, context.tables) {
-                        Some(corrected) => corrected,
-                        // With nothing against it, a thread that has blocked is taken to be there still.
-                        None if head.cause == Cause::Switch || group.frames.is_empty() => {
-                            (group.ids(), true)
-                        }
-                        None => ([vec![context.tables.late_marker()], group.ids()].concat(), false),
+        let check = |placed: Option<&Placed>, evidence: Option<Evidence>| {
+            let mut as_read = |&Placed { group, is_stray, .. }: &Placed| {
+                if !is_by_thread || was_found_blocked(head) {
+                    return Some((group.ids(), true));
+                }
+                let Some(evidence) = &evidence else {
+                    return (!is_stray).then(|| (group.ids(), true));
+                };
+                match evidence.correct(&group.frames, (heap, codes), learned, context.tables) {
+                    Some((frames, true)) => Some((frames, true)),
+                    _ if is_stray => None,
+                    Some(corrected) => Some(corrected),
+                    // With nothing against it, a thread that has blocked is taken to be there still.
+                    None if head.cause == Cause::Switch || group.frames.is_empty() => {
+                        Some((group.ids(), true))
+                    }
+                    None => {
+                        Some(([vec![context.tables.late_marker()], group.ids()].concat(), false))
                     }
                 }
-                (Some(group), _) => (group.ids(), true),
-                (None, evidence) => {
-                    (evidence?.sampled_frames((heap, codes), learned, context.tables)?, false)
-                }
             };
+            let (frames, is_confirmed) = placed.and_then(&mut as_read).or_else(|| {
+                let evidence = evidence.filter(|_| is_by_thread)?;
+                Some((evidence.sampled_frames((heap, codes), learned, context.tables)?, false))
+            })?;
             is_late |= !is_confirmed;
             Some(frames)
         };
