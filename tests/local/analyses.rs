@@ -95,7 +95,11 @@ fn memory_that_is_kept_is_growth_and_memory_that_is_unmapped_is_not() {
         let report = profile(&format!("{pages} plain"));
         for (name, megabytes) in [("keep_much", 300.0), ("keep_less", 100.0)] {
             let found = report.named("/memory/functions", name).number("/faulted_bytes") / MB;
-            assert_near(&format!("{name} in {pages} pages"), found, megabytes, megabytes * error);
+            // On a loaded host, sampling may pause even at this budget, and then states a margin.
+            let stacks = report.0["memory"]["stacks"].as_array().unwrap().iter();
+            let margin = stacks.map(|it| it["margin_bytes"].as_f64().unwrap()).fold(0.0, f64::max);
+            let what = format!("{report}\n{name} in {pages} pages");
+            assert_near(&what, found, megabytes, megabytes * error + margin / MB);
         }
         let report = profile(pages);
         for (name, verdict) in

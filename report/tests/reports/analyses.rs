@@ -192,18 +192,33 @@ fn a_rise_that_came_while_sampling_was_off_stays_and_makes_no_keeper_churn() {
 }
 
 #[test]
+fn what_was_resident_at_the_first_reading_is_no_growth() {
+    let mut recorder = Recorder::new();
+    recorder.second(Sampling, 100).samples(0, "app/main/start").event(Measure::Faulted, 1);
+    recorder.second(Sampling, 100).samples(0, "app/main/wander").event(Measure::Faulted, 900);
+    let mut sizes = residents(&[(1, 5000), (1900, 5000)]);
+    sizes.iter_mut().for_each(|it| it.faults = 1);
+    recorder.analyses(&["memory"]).residents = sizes;
+    assert_eq!(recorder.json()["memory"]["growth_bytes"], 10);
+}
+
+#[test]
 fn a_filter_gives_no_stack_the_growth_of_another() {
     let mut recorder = Recorder::new();
     recorder.second(Sampling, 1000).samples(0, "app/main/keep").event(Measure::Faulted, 1000);
     recorder.second(Sampling, 1000).samples(0, "app/main/mixed");
     recorder.event(Measure::Faulted, 1000).event(Measure::Released, 300);
-    recorder.analyses(&["memory"]).residents = residents(&[(1, 1), (300, 1000), (1900, 1000)]);
+    recorder.second(Sampling, 1000).samples(0, "app/main/either").event(Measure::Faulted, 900);
+    recorder.samples(0, "app/main/or").event(Measure::Faulted, 900);
+    let sizes = [(1, 1), (300, 1000), (1700, 1000), (1800, 1000), (2300, 1500)];
+    recorder.analyses(&["memory"]).residents = residents(&sizes);
     let profile = read(&recorder.chunks());
     let growth = |function: &str| {
         let (filter, mut out) =
             (Filter { focus: Some(function.into()), ..Filter::default() }, vec![]);
         render(&profile, &Selection::narrowed(&profile, &filter), Format::Json, &mut out).unwrap();
-        serde_json::from_slice::<serde_json::Value>(&out).unwrap()["memory"]["growth_bytes"].clone()
+        let memory = &serde_json::from_slice::<serde_json::Value>(&out).unwrap()["memory"];
+        format!("{} {}", memory["growth_bytes"], memory["verdict"].as_str().unwrap())
     };
-    assert_eq!(["keep", "mixed"].map(growth), [1000, 0]);
+    assert_eq!(["keep", "mixed", "either"].map(growth), ["1000 growth", "0 churn", "0 unclear"]);
 }

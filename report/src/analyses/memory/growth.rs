@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use safeprof_recording::records::{Measure, Resident, Start};
+use safeprof_recording::records::{Activity, Measure, Resident, Start};
 use safeprof_recording::{Id, Profile, Sample, Stack, Weights};
 
 use crate::analyses::{delay_ns, grouped};
@@ -32,7 +32,9 @@ pub struct Growth {
     pub known: Vec<Sample>,
     /// The bytes that stayed, but that no stack can be shown to hold.
     pub unattributed: f64,
-    /// The fault samples, each reweighted to the most that it may hold of the unattributed bytes.
+    /// The bytes that stayed either in the selection or in what a filter has left out.
+    pub shared: f64,
+    /// The fault samples, each reweighted to the most that it may hold of those two amounts.
     pub possible: Vec<Sample>,
 }
 
@@ -59,6 +61,8 @@ impl Growth {
         let sizes = grouped(&profile.readings.residents, |resident| resident.pid);
         let is_recorded_from_start =
             profile.start.as_ref().is_some_and(Start::has_command) && delay_ns(profile) == 0;
+        let has_skipped =
+            profile.intervals.iter().any(|it| it.activity == Activity::Skipped as i32);
         let criteria = selection.filter.map(Filter::criteria).unwrap_or_default();
         let (mut all, filter) = (Self::default(), CompiledFilter::new(profile, &criteria));
         for (pid, faults) in grouped(&faults, pid) {
@@ -69,24 +73,20 @@ impl Growth {
                 balance.released += release.weight;
                 balance.most_released += release.weight * weights.scale_at(release.time_ns);
             }
-            let floors = floors(sizes.get(&pid).map_or(&[], Vec::as_slice), is_recorded_from_start);
+            let sizes = sizes.get(&pid).map_or(&[][..], Vec::as_slice);
+            let floors = floors(sizes, &faults, is_recorded_from_start);
             let mut growth = Self::of_process(&faults, &balances, &floors);
             let seen: f64 = faults.iter().map(|it| it.weight / weights.scale_at(it.time_ns)).sum();
-            if seen < MIN_SEEN_SHARE * total(faults.iter().copied()) {
-                growth.allow_for_gaps(
-                    lasting_rise(&floors, 0, u64::MAX) as f64,
-                    &faults,
-                    &balances,
-                );
+            if has_skipped || seen < MIN_SEEN_SHARE * total(faults.iter().copied()) {
+                growth.allow_for_gaps(&faults, &balances, &floors);
             }
             if !faults.iter().all(|it| filter.passes(it)) {
-                growth.known.retain(|it| filter.passes(it));
-                growth.possible.retain(|it| filter.passes(it));
-                growth.unattributed = growth.unattributed.min(total(&growth.possible));
+                growth.narrow(&filter);
             }
             all.known.extend(growth.known);
             all.possible.extend(growth.possible);
             all.unattributed += growth.unattributed;
+            all.shared += growth.shared;
         }
         all
     }
@@ -121,8 +121,8 @@ impl Growth {
 
     /// Where sampling was off for part of the time, the samples may come from other moments than
     /// the rise. All of it stayed nonetheless, in any stack that is not known to give memory back.
-    fn allow_for_gaps(&mut self, rise: f64, faults: &[&Sample], balances: &Balances) {
-        let stayed = rise.min(total(faults.iter().copied()));
+    fn allow_for_gaps(&mut self, faults: &[&Sample], balances: &Balances, floors: &[(u64, u64)]) {
+        let stayed = (lasting_rise(floors, 0, u64::MAX) as f64).min(total(faults.iter().copied()));
         self.unattributed = self.unattributed.max(stayed - total(&self.known));
         let known = grouped(&self.known, |it| it.stack).into_iter();
         let known: HashMap<_, _> = known.map(|(stack, kept)| (stack, total(kept))).collect();
@@ -133,6 +133,15 @@ impl Growth {
             (share > 0.0).then_some(Sample { weight: it.weight * share, ..it })
         };
         self.possible = faults.iter().filter_map(possible).collect();
+    }
+
+    /// Keeps the faults that pass, and of the unattributed bytes those that no others can hold.
+    fn narrow(&mut self, filter: &CompiledFilter) {
+        self.known.retain(|it| filter.passes(it));
+        let left_out: Vec<_> = self.possible.extract_if(.., |it| !filter.passes(it)).collect();
+        let most = self.unattributed.min(total(&self.possible));
+        self.unattributed = (self.unattributed - total(&left_out)).max(0.0).min(most);
+        self.shared = most - self.unattributed;
     }
 
     /// Divides a rise in resident size among faults. Returns the part of it that they explain.
@@ -188,7 +197,11 @@ fn total<'a>(samples: impl IntoIterator<Item = &'a Sample>) -> f64 {
 }
 
 /// For each reading, its time and the lowest resident size from then on.
-fn floors(sizes: &[&Resident], is_recorded_from_start: bool) -> Vec<(u64, u64)> {
+fn floors(
+    sizes: &[&Resident],
+    faults: &[&Sample],
+    is_recorded_from_start: bool,
+) -> Vec<(u64, u64)> {
     let mut least = u64::MAX;
     let living = sizes.iter().rev().filter(|it| it.bytes > 0);
     let mut floors: Vec<_> = living
@@ -198,9 +211,12 @@ fn floors(sizes: &[&Resident], is_recorded_from_start: bool) -> Vec<(u64, u64)> 
         })
         .collect();
     floors.reverse();
-    // A process that was already running reached its first size before the recording began.
+    // Of the first size, only what faults have brought in is new. The rest was there before the
+    // recording began, or came from the parent.
     let was_there = !is_recorded_from_start && sizes.first().is_some_and(|first| first.faults == 0);
-    floors.insert(0, (0, if was_there { least } else { 0 }));
+    let first_ns = floors.first().map_or(0, |first| first.0.saturating_add(LAG_NS));
+    let early = faults.iter().copied().filter(|it| !was_there && it.time_ns <= first_ns);
+    floors.insert(0, (0, least.saturating_sub(total(early) as u64)));
     floors
 }
 

@@ -82,14 +82,17 @@ pub struct Stack<'a> {
 
 pub fn find<'a>(profile: &'a Profile, selection: &Selection) -> Memory<'a> {
     let faults = selection.measuring(|measure| measure == Measure::Faulted);
-    let Growth { known, unattributed, possible } = Growth::of(profile, selection);
+    let Growth { known, unattributed, shared, possible } = Growth::of(profile, selection);
     let [known, possible, variances] =
         [known, possible, margins::variances_of_events(profile, &faults)]
             .map(|samples| Sums::of(profile, &samples));
     let (faulted, unattributed) = (Ranking::of(profile, &faults), unattributed.max(0.0));
     let amounts = |faulted: f64, of: &dyn Fn(&Sums) -> f64| {
         let margin = margins::of_variance(of(&variances));
-        (Amounts::new(faulted, margin, of(&known), of(&possible).min(unattributed)), margin as u64)
+        (
+            Amounts::new(faulted, margin, of(&known), of(&possible).min(unattributed + shared)),
+            margin as u64,
+        )
     };
 
     let functions = faulted.by_total(profile).into_iter().map(|it| Function {
@@ -103,7 +106,7 @@ pub fn find<'a>(profile: &'a Profile, selection: &Selection) -> Memory<'a> {
         Stack { frames: Frames::new(profile, path), margin_bytes, amounts }
     });
     Memory {
-        whole: Amounts::new(faulted.whole, 0.0, known.whole + unattributed, 0.0),
+        whole: Amounts::new(faulted.whole, 0.0, known.whole + unattributed, shared),
         unattributed_bytes: unattributed as u64,
         oom_kills: profile.crashes.iter().filter(|crash| crash.out_of_memory).count(),
         processes: processes(profile),
