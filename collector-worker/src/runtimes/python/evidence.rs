@@ -3,6 +3,8 @@
 //! The evaluator, `_PyEval_EvalFrameDefault`, keeps its bytecode pointer and the address of the
 //! running frame in registers or on the C stack. The sample has a copy of both.
 
+use std::iter::once;
+
 use super::code::{Bytecode, Codes};
 use super::heap::Heap;
 use super::slots::Slots;
@@ -91,7 +93,7 @@ impl Evidence<'_> {
     }
 
     /// Returns the frame ids to record, innermost first, and whether the sample confirms them.
-    /// `None` if the sample has no pointer into known bytecode, or two that may be the live one.
+    /// `None` if the sample has no pointer into known bytecode.
     pub fn correct(
         &self,
         late: &[LateFrame],
@@ -123,7 +125,10 @@ impl Evidence<'_> {
             let is_within = |word: &u64| code.before(*word).is_some();
             let is_sure = self.own_registers().iter().any(is_within)
                 || slots.contenders(self).iter().all(is_within);
-            return is_sure.then(|| (leaf.into_iter().chain(ids_from(depth + 1)).collect(), true));
+            return Some(match is_sure {
+                true => (leaf.into_iter().chain(ids_from(depth + 1)).collect(), true),
+                false => (once(tables.late_marker()).chain(ids_from(depth)).collect(), false),
+            });
         }
         // The callers are uncertain. Of those that were read, the frames at or above the sampled
         // one's address were certainly called later.
