@@ -142,6 +142,28 @@ fn a_pager_gets_keys_once_the_screen_has_closed() {
 }
 
 #[test]
+fn a_pager_on_the_real_terminal_does_not_bring_the_screens_settings_back() {
+    let scene = Scene::with(&["steady.c"]);
+    let mut shell = Shell::start(&scene);
+    let settings = shell.settings();
+    let wait = |file| format!("until [ -e {file} ]; do sleep 0.05; done");
+    let pager = format!(
+        "exec </dev/tty; found=$(stty -g); stty -iexten; touch open; {}; stty $found",
+        wait("close")
+    );
+    scene.write("job", format!("steady & {}; {pager}; kill $!", wait("page")));
+    shell.type_keys("safeprof top -- sh job\n");
+    wait_to_see(&mut shell, &["steady_work"]);
+    scene.write("page", "");
+    wait_until("the pager", || scene.path("open").exists());
+    shell.type_keys("q");
+    shell.expect("the command runs on");
+    scene.write("close", "");
+    assert_eq!(shell.status(), 0);
+    wait_until_restored(&mut shell, &settings);
+}
+
+#[test]
 fn without_a_terminal_it_prints_plain_tables() {
     let scene = Scene::with(&["steady.c", "split.c"]);
     let target = scene.start("steady");

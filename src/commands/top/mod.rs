@@ -136,9 +136,9 @@ impl Viewer {
                 None => (None, recording),
             };
             let feed = Feed::of_target(recording, has_ended, options.window);
-            viewer::run(feed, keeper, options.once)?;
+            let viewed = viewer::run(feed, keeper, options.once);
             let _ = for_pager.map(|(master, front_end)| stand_in::serve_pager(master, front_end));
-            Ok(())
+            viewed
         };
         let (pid, (ended, gone, output, writing)) =
             sys::fork((ended, gone, output, writing), || {

@@ -42,6 +42,8 @@ pub struct Keeper {
 struct Custody {
     /// The terminal's former settings, while the screen is in use.
     saved: Option<Termios>,
+    /// The same after that, until they could be restored.
+    owed: Option<Termios>,
     held: VecDeque<u8>,
     dropped_bytes: usize,
 }
@@ -132,6 +134,7 @@ fn keep(mut orders: UnixStream, mut output: Option<File>, mut on_end: Option<Pip
     while let Some(Ok(length @ 1..)) = output.as_mut().map(|master| master.read(&mut buffer)) {
         custody.pass_on(&buffer[..length]);
     }
+    let _ = custody.restore();
 }
 
 impl Custody {
@@ -147,17 +150,25 @@ impl Custody {
 
     fn close(&mut self) -> io::Result<()> {
         let Some(saved) = self.saved.take() else { return Ok(()) };
-        // A shell that has already taken over has settings of its own.
-        let now = tcgetattr(io::stdout())?;
-        let is_ours = now.local_modes == saved.local_modes - LocalModes::ICANON - LocalModes::ECHO;
-        if is_ours && now.input_modes == saved.input_modes {
-            tcsetattr(io::stdout(), OptionalActions::Now, &saved)?;
-        }
+        self.owed = Some(saved);
+        self.restore()?;
         show(CLOSE)?;
         if let dropped @ 1.. = std::mem::take(&mut self.dropped_bytes) {
             show(format!("safeprof: {dropped} bytes of earlier output are left out; redirect it to keep all\n").as_bytes())?;
         }
         show(std::mem::take(&mut self.held).make_contiguous())
+    }
+
+    /// Leaves foreign settings alone. They are those of a shell that has already taken over, or of
+    /// a pager, which will put the screen's back when it ends.
+    fn restore(&mut self) -> io::Result<()> {
+        let now = tcgetattr(io::stdout())?;
+        let is_ours = |former: &mut Termios| {
+            now.local_modes == former.local_modes - LocalModes::ICANON - LocalModes::ECHO
+                && now.input_modes == former.input_modes
+        };
+        let Some(former) = self.owed.take_if(is_ours) else { return Ok(()) };
+        Ok(tcsetattr(io::stdout(), OptionalActions::Now, &former)?)
     }
 
     fn pass_on(&mut self, bytes: &[u8]) {
