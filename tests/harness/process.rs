@@ -3,7 +3,9 @@
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::time::Duration;
 
+use nix::time::ClockId;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
@@ -44,6 +46,12 @@ impl Process {
     #[track_caller]
     pub fn wait_until_ended(&self) {
         wait_until(&format!("process {} to end", self.pid), || self.has_ended());
+    }
+
+    #[track_caller]
+    pub fn cpu_time(&self) -> Duration {
+        let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(self.pid as i32));
+        clock.and_then(ClockId::now).expect("the process has ended").into()
     }
 
     /// A value in `/proc/PID/status`.

@@ -128,7 +128,9 @@ fn check_frozen_worker(thaw: impl FnOnce(&Process)) -> Scene {
     let supervisor = running.process.child(SUPERVISOR);
     let worker = supervisor.child(WORKER);
     worker.signal(Signal::STOP);
-    sleep(Duration::from_millis(700));
+    let target = running.process.child("steady");
+    let enough = target.cpu_time() + Duration::from_millis(700);
+    wait_until("the rings to fill", || target.cpu_time() > enough);
     scene.write("load", "");
     wait_until("the library to be loaded", || scene.path("loaded").exists());
     thaw(&worker);

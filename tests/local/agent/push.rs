@@ -151,7 +151,8 @@ fn every_sample_arrives_once_through_outages_bad_answers_and_a_restart() {
         stored.self_s("steady_work"),
         0.01,
     );
-    assert!(stored.number("/coverage_pct") > 99.0, "the server held up the collection: {stored}");
+    // The slow answer alone would take a quarter of the time.
+    assert!(stored.number("/coverage_pct") > 95.0, "the server held up the collection: {stored}");
     let [first, second] = [0, 1].map(|index| Report(all[index].clone()).number("/at_s"));
     assert!(second - first >= 2.0, "Retry-After was ignored");
 }
