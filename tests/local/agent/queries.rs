@@ -151,10 +151,10 @@ fn a_bundle_has_only_the_range_and_the_labels_that_were_asked_for() {
     scene.run(&format!("safeprof bundle {STORE} {range} --where unit=db -o b.tar.gz")).exited(0);
     let bundled = report(&scene, "b.tar.gz");
     assert_eq!((bundled.number("/cpu/sampled_s"), bundled.list("services").len()), (78.0, 1));
-    assert!(
-        ["db1", "db.service", "vacuum"].iter().all(|name| !bundled.to_string().contains(name)),
-        "{bundled}"
-    );
+    // Whole words are compared, since the digits of a pseudonym can spell `db1`.
+    let text = bundled.to_string();
+    let mut words = text.split(|it: char| !it.is_alphanumeric());
+    assert!(words.all(|word| !["db", "db1", "vacuum"].contains(&word)), "{bundled}");
 }
 
 #[test]
