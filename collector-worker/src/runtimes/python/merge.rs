@@ -49,6 +49,12 @@ pub struct Group {
     pub frames: Vec<LateFrame>,
 }
 
+impl Group {
+    pub fn ids(&self) -> Vec<u32> {
+        self.frames.iter().map(|frame| frame.id).collect()
+    }
+}
+
 /// A group at the evaluator whose frame has its anchor.
 pub struct Placed<'g> {
     index: usize,
@@ -57,12 +63,6 @@ pub struct Placed<'g> {
     /// then belongs to a nested interpreter, or to another stack at the same addresses, such as
     /// a greenlet's.
     pub is_stray: bool,
-}
-
-impl Group {
-    pub fn ids(&self) -> Vec<u32> {
-        self.frames.iter().map(|frame| frame.id).collect()
-    }
 }
 
 impl Role {
@@ -183,9 +183,13 @@ impl<'a> Walk<'a> {
 mod tests {
     use super::*;
 
-    /// Each letter is a role, and its frame has its index for an id and 100 bytes of stack. Stray
-    /// groups are left out.
-    fn merged(roles: &str, is_whole: bool, groups: &[(u64, u32)]) -> (Vec<u32>, bool) {
+    /// Each letter is a role, and its frame has its index for an id and 100 bytes of stack.
+    fn merged_if(
+        is_kept: fn(&Placed) -> bool,
+        roles: &str,
+        is_whole: bool,
+        groups: &[(u64, u32)],
+    ) -> (Vec<u32>, bool) {
         let native = |(letter, sp)| {
             let role = Role::ALL["FEUM".find(letter).unwrap()];
             Native { sp: Some(sp), role, frames: 1 }
@@ -198,12 +202,13 @@ mod tests {
         let walk =
             Walk { frames: &mut frames, natives: &natives, evaluators: &[], stack: &[], is_whole };
         let is_whole = walk
-            .merge(&groups, |placed, _| placed.filter(|it| !it.is_stray).map(|it| it.group.ids()));
+            .merge(&groups, |placed, _| placed.filter(|it| is_kept(it)).map(|it| it.group.ids()));
         (frames, is_whole)
     }
 
     #[test]
     fn frames_go_where_their_evaluator_was_unless_they_contradict_the_sample() {
+        let merged = |roles, is_whole, groups: &[_]| merged_if(|_| true, roles, is_whole, groups);
         let both = [(350, 71), (650, 72)];
         assert_eq!(merged("FMEFMUMF", true, &both), (vec![0, 71, 3, 72, 6, 7], true));
         assert_eq!(merged("FMEF", false, &both), (vec![0, 71, 72], true), "a cut stack goes on");
@@ -211,11 +216,14 @@ mod tests {
         assert_eq!(merged("EMEF", true, &both[..1]), (vec![0, 71, 3], false), "one has returned");
         assert_eq!(merged("FMEMMMMF", true, &both), ((0..8).collect(), false));
         let reversed = [(650, 72), (350, 71)];
+        assert_eq!(merged("FMEFMEF", true, &reversed), (vec![0, 71, 3, 4, 5, 6], false));
         assert_eq!(merged("FMEFMUF", true, &reversed), (vec![0, 71, 3, 4, 5, 6], true));
     }
 
     #[test]
     fn a_group_is_stray_from_an_evaluator_inwards_that_the_chain_does_not_have() {
+        let merged =
+            |roles, is_whole, groups: &[_]| merged_if(|it| !it.is_stray, roles, is_whole, groups);
         assert_eq!(merged("EMEMEF", true, &[(150, 71), (350, 72)]), ((0..6).collect(), false));
         assert_eq!(merged("EMEMEF", true, &[(150, 71), (550, 73)]), (vec![0, 2, 73, 5], false));
         assert_eq!(merged("EMEMEF", false, &[(150, 71), (900, 73)]), (vec![0, 2, 4, 73], false));

@@ -13,6 +13,7 @@ use super::symbols::PythonSymbols;
 use super::threads::Threads;
 use crate::event::{Cause, SampleHead};
 use crate::limits::Limits;
+use crate::output::Tables;
 use crate::runtimes::memory::Memory;
 use crate::runtimes::program::Program;
 use crate::runtimes::{ATTEMPTS, is_fresh, was_found_blocked};
@@ -101,27 +102,20 @@ impl Python {
         }
         let (is_by_thread, mut is_late) = (matches!(finder, Finder::ByThread(_)), false);
         let check = |placed: Option<&Placed>, evidence: Option<Evidence>| {
-            let mut as_read = |&Placed { group, is_stray, .. }: &Placed| {
+            let as_read = placed.and_then(|placed| {
                 if !is_by_thread || was_found_blocked(head) {
-                    return Some((group.ids(), true));
+                    return Some((placed.group.ids(), true));
                 }
-                let Some(evidence) = &evidence else {
-                    return (!is_stray).then(|| (group.ids(), true));
-                };
-                match evidence.correct(&group.frames, (heap, codes), learned, context.tables) {
-                    Some((frames, true)) => Some((frames, true)),
-                    _ if is_stray => None,
-                    Some(corrected) => Some(corrected),
-                    // With nothing against it, a thread that has blocked is taken to be there still.
-                    None if head.cause == Cause::Switch || group.frames.is_empty() => {
-                        Some((group.ids(), true))
-                    }
-                    None => {
-                        Some(([vec![context.tables.late_marker()], group.ids()].concat(), false))
-                    }
-                }
-            };
-            let (frames, is_confirmed) = placed.and_then(&mut as_read).or_else(|| {
+                checked_frames(
+                    placed,
+                    evidence.as_ref(),
+                    head.cause,
+                    (heap, codes),
+                    learned,
+                    context.tables,
+                )
+            });
+            let (frames, is_confirmed) = as_read.or_else(|| {
                 let evidence = evidence.filter(|_| is_by_thread)?;
                 Some((evidence.sampled_frames((heap, codes), learned, context.tables)?, false))
             })?;
@@ -134,4 +128,29 @@ impl Python {
             (true, false) => Outcome::Whole,
         })
     }
+}
+
+/// The frame ids to record for a group that was read after the sample, and whether they count as
+/// confirmed. `None` for a stray group that the sample does not confirm.
+fn checked_frames(
+    &Placed { group, is_stray, .. }: &Placed,
+    evidence: Option<&Evidence>,
+    cause: Cause,
+    (heap, codes): (&mut Heap, &mut Codes),
+    learned: &mut Learned,
+    tables: &mut Tables,
+) -> Option<(Vec<u32>, bool)> {
+    let corrected =
+        evidence.and_then(|it| it.correct(&group.frames, (heap, codes), learned, tables));
+    if is_stray {
+        return corrected.filter(|&(_, is_confirmed)| is_confirmed);
+    }
+    Some(match corrected {
+        Some(corrected) => corrected,
+        // With nothing against it, a thread that has blocked is taken to be there still.
+        None if evidence.is_none() || cause == Cause::Switch || group.frames.is_empty() => {
+            (group.ids(), true)
+        }
+        None => ([vec![tables.late_marker()], group.ids()].concat(), false),
+    })
 }
