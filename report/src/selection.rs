@@ -19,12 +19,20 @@ pub struct Selection<'a> {
     /// The arguments with which another command reads the same profile, without the filter.
     pub arguments: Vec<String>,
     pub(crate) filter: Option<&'a Filter>,
+    pub(crate) compiled: Option<CompiledFilter>,
 }
 
 impl<'a> Selection<'a> {
     pub fn all(profile: &'a Profile) -> Self {
         let (samples, events) = (Cow::from(&profile.samples), Cow::from(&profile.events));
-        Self { samples, events, analysis: None, arguments: Vec::new(), filter: None }
+        Self {
+            samples,
+            events,
+            analysis: None,
+            arguments: Vec::new(),
+            filter: None,
+            compiled: None,
+        }
     }
 
     pub fn narrowed(profile: &'a Profile, filter: &'a Filter) -> Self {
@@ -38,6 +46,7 @@ impl<'a> Selection<'a> {
             analysis: None,
             arguments: Vec::new(),
             filter: Some(filter),
+            compiled: Some(compiled),
         }
     }
 

@@ -116,15 +116,7 @@ fn faults_at_ever_new_addresses_are_churn_while_the_resident_size_stands_still()
     let mut recorder = Recorder::new();
     recorder.second(Sampling, 1000).samples(0, "app/main/grow").event(Measure::Faulted, 1000);
     recorder.second(Sampling, 500).samples(0, "app/main/wander").event(Measure::Faulted, 1000);
-    let size = |ms, bytes| Resident {
-        time_ns: ms * MS,
-        pid: 103,
-        name: "app".into(),
-        bytes,
-        peak_bytes: bytes,
-        faults: 0,
-    };
-    recorder.analyses(&["memory"]).residents = vec![size(1, 10), size(300, 1010), size(1200, 1050)];
+    recorder.analyses(&["memory"]).residents = residents(&[(1, 10), (300, 1010), (1200, 1050)]);
     let stacks = json!([
         {"frames": ["main", "wander"], "faulted_bytes": 2000, "margin_bytes": 2771, "growth_bytes": 40, "verdict": "churn"},
         {"frames": ["main", "grow"], "faulted_bytes": 1000, "margin_bytes": 0, "growth_bytes": 1000, "verdict": "growth"},

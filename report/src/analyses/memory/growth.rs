@@ -10,9 +10,9 @@ use std::collections::HashMap;
 use safeprof_recording::records::{Activity, Measure, Resident, Start};
 use safeprof_recording::{Id, Profile, Sample, Stack, Weights};
 
+use crate::Selection;
 use crate::analyses::{delay_ns, grouped};
 use crate::filter::CompiledFilter;
-use crate::{Filter, Selection};
 
 const WINDOW_NS: u64 = 500_000_000;
 /// The possible skew between faults and resident sizes, which are both recorded periodically.
@@ -61,10 +61,8 @@ impl Growth {
         let sizes = grouped(&profile.readings.residents, |resident| resident.pid);
         let is_recorded_from_start =
             profile.start.as_ref().is_some_and(Start::has_command) && delay_ns(profile) == 0;
-        let has_skipped =
-            profile.intervals.iter().any(|it| it.activity == Activity::Skipped as i32);
-        let criteria = selection.filter.map(Filter::criteria).unwrap_or_default();
-        let (mut all, filter) = (Self::default(), CompiledFilter::new(profile, &criteria));
+        let has_skipped = profile.intervals.iter().any(|it| it.activity() == Activity::Skipped);
+        let mut all = Self::default();
         for (pid, faults) in grouped(&faults, pid) {
             let mut balances = Balances::new();
             faults.iter().for_each(|it| balances.entry(it.stack).or_default().faulted += it.weight);
@@ -80,8 +78,10 @@ impl Growth {
             if has_skipped || seen < MIN_SEEN_SHARE * total(faults.iter().copied()) {
                 growth.allow_for_gaps(&faults, &balances, &floors);
             }
-            if !faults.iter().all(|it| filter.passes(it)) {
-                growth.narrow(&filter);
+            if let Some(filter) = &selection.compiled
+                && !faults.iter().all(|it| filter.passes(it))
+            {
+                growth.narrow(filter);
             }
             all.known.extend(growth.known);
             all.possible.extend(growth.possible);
